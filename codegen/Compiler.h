@@ -1,0 +1,96 @@
+// The whole compiler behind one class, for the JIT and the driver.
+#ifndef TILEFUSE_CODEGEN_COMPILER_H
+#define TILEFUSE_CODEGEN_COMPILER_H
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tilefuse {
+
+/// The forms that a function takes on its way down, in order.
+enum class Stage : uint8_t { Fuse, Tile, Llvm, Assembly, Binary };
+
+struct FunctionInfo {
+  std::string name;
+  /// The most specialised first. The last takes any layout.
+  std::vector<std::string> variants;
+};
+
+struct KernelReport {
+  std::string name;
+  /// What the passes noted on the kernel, as (name, text): the ops that it
+  /// fuses, its schedule.
+  std::vector<std::pair<std::string, std::string>> notes;
+  int64_t threads = 0;
+  int64_t cluster = 1;
+  int64_t sharedBytes = 0;
+  /// Known only where an assembler ran that tells them.
+  std::optional<int64_t> registers;
+  std::optional<int64_t> spillBytes;
+};
+
+/// One variant of one function, compiled for one target.
+struct CompiledVariant {
+  /// The launch plan, as JSON.
+  std::string plan;
+  std::string assembly;
+  /// A cubin, a code object or a host image. Empty for NVIDIA without ptxas:
+  /// the driver then compiles the assembly.
+  std::string binary;
+  /// Whether a driver can load `assembly` in place of `binary`.
+  bool assemblyIsLoadable = false;
+  std::vector<KernelReport> kernels;
+  /// The assembler's remarks, such as that it serialised matrix instructions.
+  std::vector<std::string> notices;
+};
+
+/// A parsed and verified source file. Functions and variants are named by their
+/// positions in getFunctions(). Errors hold formatted diagnostics, with file,
+/// line and cause. One thread at a time may use a Compiler.
+class Compiler {
+public:
+  static llvm::Expected<std::unique_ptr<Compiler>>
+  create(llvm::StringRef source, llvm::StringRef fileName);
+  ~Compiler();
+
+  llvm::ArrayRef<FunctionInfo> getFunctions() const;
+
+  /// The signatures, size checks and variant guards of all functions, as JSON.
+  /// They hold for every target.
+  const std::string &getInterface() const;
+
+  /// The function at `stage`: text, or the bytes of the binary. Stage::Fuse is
+  /// the graph after decomposition, and is the same for all variants.
+  llvm::Expected<std::string> emit(size_t function, size_t variant,
+                                   llvm::StringRef target, Stage stage);
+
+  /// The interface with each variant's launch plan for `targets` inside it, as
+  /// indented JSON. Generates no machine code for a GPU.
+  llvm::Expected<std::string> emitPlans(llvm::ArrayRef<std::string> targets);
+
+  llvm::Expected<CompiledVariant> compile(size_t function, size_t variant,
+                                          llvm::StringRef target);
+
+  static std::vector<std::string> getTargets();
+
+  /// Describes what decides `target`'s code besides the source and this
+  /// library: the assembler, or the CPU's features.
+  static std::string getToolchainIdentity(llvm::StringRef target);
+
+private:
+  struct State;
+  explicit Compiler(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state;
+};
+
+} // namespace tilefuse
+
+#endif // TILEFUSE_CODEGEN_COMPILER_H

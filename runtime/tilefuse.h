@@ -1,0 +1,211 @@
+/* The C API of tilefuse.
+ *
+ * Two libraries implement it: libtilefuse compiles graphs and runs them, and
+ * libtilefuse_launcher only runs bundles. Every function may be called from any
+ * thread at any time, except that a module must not be in use when it is freed.
+ *
+ *   tilefuse_compile or tilefuse_load_bundle    gives a module
+ *   tilefuse_find_function                      gives one of its functions
+ *   tilefuse_result_shapes                      says what results to allocate
+ *   tilefuse_workspace_size                     says what scratch to allocate
+ *   tilefuse_launch                             runs the function
+ */
+#ifndef TILEFUSE_H
+#define TILEFUSE_H
+
+/* DLTensor is laid out alike in DLPack 0.6 and 1.x, so the program's own copy
+ * of the header is used where it has one. */
+#ifndef DLPACK_DLPACK_H_
+#if __has_include(<dlpack/dlpack.h>)
+#include <dlpack/dlpack.h>
+#else
+#include <tilefuse/dlpack.h>
+#endif
+#endif
+
+/* NOLINTBEGIN: this is C, and is named like C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#define TILEFUSE_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*--- Errors ----------------------------------------------------------------*/
+
+/* Later versions may add codes. Treat every code but TILEFUSE_OK as failure. */
+typedef enum tilefuse_status {
+  TILEFUSE_OK = 0,
+  /* A wrong shape, type, device, pointer or count. Nothing was written. */
+  TILEFUSE_INVALID_ARGUMENT = 1,
+  /* The call needs more workspace than it was given. Nothing was written. */
+  TILEFUSE_WORKSPACE_TOO_SMALL = 2,
+  /* No such function, or the file cannot be read. */
+  TILEFUSE_NOT_FOUND = 3,
+  /* The graph is wrong. The message has the file, the line and the cause. */
+  TILEFUSE_COMPILE_ERROR = 4,
+  /* The bundle is damaged, or comes from a newer version. */
+  TILEFUSE_INVALID_BUNDLE = 5,
+  /* No driver, no such device, no code for the device, or no compiler. */
+  TILEFUSE_UNAVAILABLE = 6,
+  /* The driver or the operating system refused a request. */
+  TILEFUSE_DEVICE_ERROR = 7
+} tilefuse_status;
+
+/* Why this thread's latest failing call failed. Valid until its next one. */
+TILEFUSE_API const char *tilefuse_last_error(void);
+
+/* The library's version, as "major.minor.patch". */
+TILEFUSE_API const char *tilefuse_version(void);
+
+/*--- Modules ---------------------------------------------------------------*/
+
+typedef struct tilefuse_module tilefuse_module;
+
+typedef struct tilefuse_compile_options {
+  size_t struct_size;      /* sizeof(tilefuse_compile_options) */
+  const char *source_name; /* the file name in diagnostics; may be NULL */
+} tilefuse_compile_options;
+
+/* Checks `size` bytes of graph source. Machine code is made later, when a call
+ * first shows the device and the layouts. `options` may be NULL. */
+TILEFUSE_API tilefuse_status tilefuse_compile(
+    const char *source, size_t size, const tilefuse_compile_options *options,
+    tilefuse_module **module);
+
+/* Loads a bundle from memory, which is copied, or from a file. */
+TILEFUSE_API tilefuse_status tilefuse_load_bundle(const void *data, size_t size,
+                                                  tilefuse_module **module);
+TILEFUSE_API tilefuse_status
+tilefuse_load_bundle_file(const char *path, tilefuse_module **module);
+
+/* Frees the module and unloads its kernels. Its launches must have finished,
+ * and CUDA graphs that captured them must not be replayed. NULL is ignored. */
+TILEFUSE_API void tilefuse_free_module(tilefuse_module *module);
+
+/*--- Functions -------------------------------------------------------------*/
+
+/* A function, and all that is read from it, lives as long as its module. */
+typedef struct tilefuse_function tilefuse_function;
+
+typedef enum tilefuse_kind {
+  TILEFUSE_TENSOR = 1,
+  TILEFUSE_INTEGER = 2, /* an integer or boolean scalar */
+  TILEFUSE_FLOAT = 3    /* a floating-point scalar */
+} tilefuse_kind;
+
+#define TILEFUSE_DYNAMIC (-1)
+
+/* An argument or a result as the graph declares it. Later versions may append
+ * fields, so use it through the library's pointer. */
+typedef struct tilefuse_parameter {
+  const char *name;
+  int32_t kind;         /* a tilefuse_kind */
+  DLDataType dtype;     /* i1 is DLPack's bool: code 6, 8 bits */
+  int32_t rank;         /* 0 for a scalar */
+  const int64_t *shape; /* `rank` extents, each fixed or TILEFUSE_DYNAMIC */
+} tilefuse_parameter;
+
+TILEFUSE_API size_t tilefuse_function_count(const tilefuse_module *module);
+/* NULL if `index` is out of range. */
+TILEFUSE_API const tilefuse_function *
+tilefuse_function_at(const tilefuse_module *module, size_t index);
+TILEFUSE_API tilefuse_status
+tilefuse_find_function(const tilefuse_module *module, const char *name,
+                       const tilefuse_function **function);
+
+TILEFUSE_API const char *
+tilefuse_function_name(const tilefuse_function *function);
+TILEFUSE_API size_t tilefuse_argument_count(const tilefuse_function *function);
+TILEFUSE_API size_t tilefuse_result_count(const tilefuse_function *function);
+/* Both are NULL if `index` is out of range. */
+TILEFUSE_API const tilefuse_parameter *
+tilefuse_argument_at(const tilefuse_function *function, size_t index);
+TILEFUSE_API const tilefuse_parameter *
+tilefuse_result_at(const tilefuse_function *function, size_t index);
+
+/*--- Calls -----------------------------------------------------------------*/
+
+/* One argument. A scalar is converted to the declared type: an integer must fit
+ * it, and may also stand for a floating-point number. */
+typedef struct tilefuse_value {
+  int32_t kind; /* a tilefuse_kind: which member of `as` is set */
+  union {
+    const DLTensor *tensor;
+    int64_t integer;
+    double real;
+  } as;
+} tilefuse_value;
+
+/* Zero it, then set `struct_size` and the fields that you need. All tensors are
+ * on one device, which decides where the function runs. NULL strides mean
+ * row-major. The library keeps no pointer into a call after it returns. */
+typedef struct tilefuse_call {
+  size_t struct_size; /* sizeof(tilefuse_call) */
+  const tilefuse_value *arguments;
+  size_t argument_count;
+  const DLTensor *const *results; /* allocated by the caller */
+  size_t result_count;
+  void *workspace; /* on the tensors' device, aligned to 16 bytes */
+  size_t workspace_size;
+  void *stream; /* a CUstream; NULL is the default one. Unused on the CPU. */
+} tilefuse_call;
+
+/* Writes the extents of all results, one result after another, to `extents`,
+ * which has room for `capacity` numbers. Reads only the call's arguments, and
+ * not their data pointers. */
+TILEFUSE_API tilefuse_status tilefuse_result_shapes(
+    const tilefuse_function *function, const tilefuse_call *call,
+    int64_t *extents, size_t capacity);
+
+/* The bytes of workspace that launching `call` needs. May compile. */
+TILEFUSE_API tilefuse_status tilefuse_workspace_size(
+    const tilefuse_function *function, const tilefuse_call *call, size_t *size);
+
+/* Bytes of workspace that are enough for every call on the same device whose
+ * extents are at most those of `call`'s arguments, in any layout. Reads only
+ * the arguments' shapes, types and devices. May compile every variant. */
+TILEFUSE_API tilefuse_status tilefuse_workspace_bound(
+    const tilefuse_function *function, const tilefuse_call *call, size_t *size);
+
+/* Compiles and loads what launching `call` needs, and runs nothing. The
+ * workspace is not looked at. */
+TILEFUSE_API tilefuse_status tilefuse_prepare(const tilefuse_function *function,
+                                              const tilefuse_call *call);
+
+/* Checks the call, then enqueues the function on `call->stream`, or on the CPU
+ * runs it to its end. Prepares first if need be; after that it neither
+ * allocates nor synchronises, and can be captured in a CUDA graph. */
+TILEFUSE_API tilefuse_status tilefuse_launch(const tilefuse_function *function,
+                                             const tilefuse_call *call);
+
+/*--- The process -----------------------------------------------------------*/
+
+/* Sets `*target` to the name of the target that runs on `device`, such as
+ * "sm_90a" or "host", or fails with the reason why the device is unusable. */
+TILEFUSE_API tilefuse_status tilefuse_device_target(DLDevice device,
+                                                    const char **target);
+
+/* The number of threads that CPU launches use, the caller's included. Setting 0
+ * restores the default: TILEFUSE_NUM_THREADS, else the CPUs that the process
+ * may run on. */
+TILEFUSE_API size_t tilefuse_thread_count(void);
+TILEFUSE_API void tilefuse_set_thread_count(size_t count);
+
+typedef enum tilefuse_counter {
+  TILEFUSE_COMPILES = 0,   /* variants compiled to machine code */
+  TILEFUSE_CACHE_HITS = 1, /* variants found in the memory or disk cache */
+  TILEFUSE_LAUNCHES = 2    /* calls of tilefuse_launch that succeeded */
+} tilefuse_counter;
+
+/* The count since the process started; 0 for an unknown counter. */
+TILEFUSE_API uint64_t tilefuse_read_counter(tilefuse_counter counter);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND */
+
+#endif /* TILEFUSE_H */

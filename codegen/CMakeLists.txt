@@ -1,0 +1,1 @@
+tilefuse_component(tilefuse-codegen *.cpp)

@@ -1,0 +1,70 @@
+// What the shared distribution code needs from a GPU vendor.
+
+#ifndef TILEFUSE_CODEGEN_GPU_VENDOR_H
+#define TILEFUSE_CODEGEN_GPU_VENDOR_H
+
+#include "dialect/tile/Ops.h"
+
+#include "llvm/IR/IRBuilder.h"
+
+namespace tilefuse {
+
+class Thread;
+
+/// Every vendor numbers these alike.
+constexpr unsigned globalAddressSpace = 1, sharedAddressSpace = 3;
+
+/// One kernel's vendor-specific instructions. Integers are i32.
+class Vendor {
+public:
+  explicit Vendor(llvm::IRBuilder<> &builder) : builder(builder) {}
+  virtual ~Vendor() = default;
+
+  /// Makes `function` an entry point for the kernel's launch shape.
+  virtual void markKernel(llvm::Function &function, tile::KernelOp kernel) = 0;
+  virtual llvm::Value *threadIndex() = 0;
+  virtual llvm::Value *groupIndex() = 0;
+  /// The value of the lane whose index differs in the bits of `mask`.
+  virtual llvm::Value *shuffleXor(llvm::Value *word, unsigned mask) = 0;
+  /// One bit for each lane's condition, in an integer as wide as the warp.
+  virtual llvm::Value *ballot(llvm::Value *condition) = 0;
+  /// Waits for the computing warps, and orders their shared-memory accesses.
+  virtual void barrier() = 0;
+
+  /// Makes this thread's stores to shared memory visible to matrix
+  /// instructions and to the copy engine.
+  virtual void publishShared() {}
+
+  // Only chips whose `maxCluster` is above 1 need these.
+
+  /// Prepares a mailbox: a barrier, at a shared address, that counts bytes.
+  virtual void openMailbox(llvm::Value *mailbox) {}
+  /// The two halves of a barrier over the whole cluster.
+  virtual void arriveAtCluster() {}
+  virtual void waitForCluster() {}
+  /// Writes a word to a shared address in a workgroup of the cluster, and
+  /// counts it in the mailbox there.
+  virtual void post(llvm::Value *word, llvm::Value *address,
+                    llvm::Value *mailbox, llvm::Value *group) {}
+  /// One thread says how many bytes the mailbox's current phase receives.
+  virtual void expect(llvm::Value *mailbox, int64_t bytes) {}
+  /// Waits until the phase with this parity is complete.
+  virtual void await(llvm::Value *mailbox, llvm::Value *parity) {}
+
+  /// Emits an op that exists only for this vendor's matrix units or copy
+  /// engine. Gives nothing if it is not such an op.
+  virtual std::optional<mlir::LogicalResult> emit(mlir::Operation *op,
+                                                  Thread &thread) {
+    return std::nullopt;
+  }
+
+protected:
+  llvm::IRBuilder<> &builder;
+};
+
+std::unique_ptr<Vendor> createNvptxVendor(llvm::IRBuilder<> &builder);
+std::unique_ptr<Vendor> createAmdgpuVendor(llvm::IRBuilder<> &builder);
+
+} // namespace tilefuse
+
+#endif

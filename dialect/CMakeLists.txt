@@ -1,0 +1,11 @@
+file(GLOB definitions CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */Ops.td)
+foreach(definition ${definitions})
+  get_filename_component(dialect ${definition} DIRECTORY)
+  tilefuse_tablegen(${dialect} Dialect dialect -dialect=${dialect})
+  tilefuse_tablegen(${dialect} Enums enum)
+  tilefuse_tablegen(${dialect} Ops op)
+endforeach()
+tilefuse_tablegen(tile Attributes attrdef -attrdefs-dialect=tile)
+tilefuse_tablegen(tile Types typedef -typedefs-dialect=tile)
+
+tilefuse_component(tilefuse-dialect *.cpp)

@@ -1,0 +1,111 @@
+// The tile dialect, its attributes and its types.
+
+#ifndef TILEFUSE_DIALECT_TILE_ATTRIBUTES_TD
+#define TILEFUSE_DIALECT_TILE_ATTRIBUTES_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def Tile_Dialect : Dialect {
+  let name = "tile";
+  let cppNamespace = "::tilefuse::tile";
+  let summary = "How workgroups compute a graph, and how they are launched";
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::math::MathDialect",
+                           "::mlir::scf::SCFDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+}
+
+// `max` and `min` are signed on integers and propagate NaN on floats. `maxnum`
+// ignores NaN, which is cheaper on some chips.
+def Tile_ReduceKind : I32Enum<"ReduceKind", "how a reduction combines", [
+    I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Max", 1, "max">,
+    I32EnumCase<"Min", 2, "min">, I32EnumCase<"MaxNum", 3, "maxnum">,
+    I32EnumCase<"Product", 4, "product">]> {
+  let cppNamespace = "::tilefuse::tile";
+}
+
+def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
+  let mnemonic = "schedule";
+  let summary = "The choices that change a kernel's speed; see Schedule.h";
+  let description = [{
+    `#tile.schedule<rows = 128, columns = 176, warps = 8>`. On a graph function,
+    under the name `tile.schedule`, it overrides the heuristics field by field.
+  }];
+  let parameters = (ins "Schedule":$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def Tile_LayoutAttr : AttrDef<Tile_Dialect, "Layout"> {
+  let mnemonic = "layout";
+  let summary = "Which thread holds which element of a tile; see Layout.h";
+  let parameters = (ins "Layout":$value);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
+  let mnemonic = "view";
+  let summary = "strided tensor in device memory";
+  let description = [{
+    `!tile.view<?x4096xbf16, strides [?, 1], align 16>`. Strides count elements.
+    The base address, every stride but the unit one, and the extent of the
+    unit-stride axis are multiples of `align` bytes. An i1 takes one byte.
+  }];
+  let parameters = (ins ArrayRefParameter<"int64_t">:$shape,
+                        "::mlir::Type":$elementType,
+                        ArrayRefParameter<"int64_t">:$strides,
+                        "int64_t":$alignment);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    int64_t getRank() const { return getShape().size(); }
+    int64_t getElementBytes() const { return storageBytes(getElementType()); }
+    /// The last axis whose stride is known to be 1.
+    std::optional<int64_t> getUnitAxis() const;
+  }];
+}
+
+def Tile_DescriptorType : TypeDef<Tile_Dialect, "Descriptor"> {
+  let mnemonic = "descriptor";
+  let summary = "view encoded for the chip's copy engine";
+}
+
+def Tile_SharedType : TypeDef<Tile_Dialect, "Shared"> {
+  let mnemonic = "shared";
+  let summary = "matrix in shared memory";
+  let description = [{
+    The matrix is cut into panels of `swizzle` bytes a row, stored one after
+    the other. Within a panel, the 16-byte chunk `c` of row `r` lies at chunk
+    `c xor (r mod 8)`, so that neither rows nor columns meet in one bank.
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$columns,
+                        "::mlir::Type":$elementType);
+  let assemblyFormat = "`<` $rows `,` $columns `,` $elementType `>`";
+  let extraClassDeclaration = [{
+    static constexpr int64_t swizzle = 128;
+    /// The swizzle repeats every eight rows, counted from address zero.
+    static constexpr int64_t alignment = 8 * swizzle;
+    int64_t getPanelColumns() const {
+      return swizzle / storageBytes(getElementType());
+    }
+    int64_t getPanels() const {
+      return llvm::divideCeil(getColumns(), getPanelColumns());
+    }
+    int64_t getPanelBytes() const {
+      return llvm::alignTo(getRows() * swizzle, alignment);
+    }
+    int64_t getBytes() const { return getPanels() * getPanelBytes(); }
+  }];
+}
+
+def Tile_ChannelType : TypeDef<Tile_Dialect, "Channel"> {
+  let mnemonic = "channel";
+  let summary = "first-in, first-out ring of matrices in shared memory";
+  let parameters = (ins "int64_t":$stages, "SharedType":$slot);
+  let assemblyFormat = "`<` $stages `of` $slot `>`";
+}
+
+#endif

@@ -1,0 +1,237 @@
+// Builders, verifiers and queries of the tile ops.
+
+#include "dialect/tile/Ops.h"
+
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/SetVector.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::tile;
+
+Schedule tile::scheduleOverrides(Operation *op) {
+  for (; op; op = op->getParentOp())
+    if (auto schedule = op->getAttrOfType<ScheduleAttr>(scheduleAttributeName))
+      return schedule.getValue();
+  return {};
+}
+
+Index tile::shapeOf(Type type) {
+  if (auto shared = dyn_cast<SharedType>(type))
+    return {shared.getRows(), shared.getColumns()};
+  if (auto tensor = dyn_cast<RankedTensorType>(type))
+    return Index(tensor.getShape());
+  return {};
+}
+
+Type tile::elementOf(Type type) {
+  if (auto shared = dyn_cast<SharedType>(type))
+    return shared.getElementType();
+  return getElementTypeOrSelf(type);
+}
+
+static int64_t divisorWithin(Value value, int depth) {
+  // Only powers of two survive wrapping, and only small ones are of use.
+  constexpr int64_t cap = 1 << 16;
+  APInt constant;
+  if (matchPattern(value, m_ConstantInt(&constant)))
+    return constant.isZero() ? 0 : 1 << std::min(constant.countr_zero(), 16U);
+  if (depth == 0)
+    return 1;
+  auto of = [&](Value operand) { return divisorWithin(operand, depth - 1); };
+  if (auto loop = scf::getForInductionVarOwner(value))
+    return std::gcd(of(loop.getLowerBound()), of(loop.getStep()));
+  Operation *op = value.getDefiningOp();
+  if (!op)
+    return 1;
+  if (isa<SplatOp, BroadcastOp, arith::ExtSIOp, arith::ExtUIOp,
+          arith::TruncIOp>(op))
+    return of(op->getOperand(0));
+  if (isa<arith::AddIOp, arith::SubIOp>(op))
+    return std::gcd(of(op->getOperand(0)), of(op->getOperand(1)));
+  if (isa<arith::MulIOp>(op))
+    return std::min(of(op->getOperand(0)) * of(op->getOperand(1)), cap);
+  return 1;
+}
+
+int64_t tile::knownDivisor(Value value) { return divisorWithin(value, 12); }
+
+static bool broadcastsTo(Type from, Type to) {
+  if (!isa<RankedTensorType>(from))
+    return true;
+  return llvm::equal(shapeOf(from), shapeOf(to), [](int64_t have, int64_t want) {
+    return have == 1 || have == want;
+  });
+}
+
+static LogicalResult verifyAxis(Operation *op, ViewType view, uint64_t axis) {
+  if (axis >= view.getShape().size())
+    return op->emitOpError("asks for an axis that the view lacks");
+  return success();
+}
+
+LogicalResult ExtentOp::verify() {
+  return verifyAxis(*this, getView().getType(), getAxis());
+}
+
+LogicalResult StrideOp::verify() {
+  return verifyAxis(*this, getView().getType(), getAxis());
+}
+
+LogicalResult ViewOp::verify() {
+  size_t rank = getType().getRank();
+  if (getExtents().size() != rank || getStrides().size() != rank)
+    return emitOpError("needs an extent and a stride for each axis");
+  if (getType().getElementType() != getSource().getType().getElementType())
+    return emitOpError("cannot change the element type");
+  return success();
+}
+
+LogicalResult WorkspaceOp::verify() {
+  if (getExtents().size() != getType().getShape().size())
+    return emitOpError("needs an extent for each axis");
+  return success();
+}
+
+void KernelOp::build(OpBuilder &builder, OperationState &state, StringRef name,
+                     Value items, const Schedule &schedule, StringRef summary) {
+  state.addOperands(items);
+  Properties &properties = state.getOrAddProperties<Properties>();
+  properties.name = builder.getStringAttr(name);
+  properties.schedule = ScheduleAttr::get(builder.getContext(), schedule);
+  properties.summary = builder.getStringAttr(summary);
+  state.addRegion()->emplaceBlock().addArgument(builder.getI64Type(),
+                                                state.location);
+}
+
+LogicalResult KernelOp::verify() {
+  if (getBody()->getNumArguments() != 1 || !getItem().getType().isInteger(64))
+    return emitOpError("takes the work item as one i64");
+  const Chip &chip = Chip::of(*this);
+  if (chip.isCpu())
+    return success();
+  if (getThreads() > chip.maxThreads)
+    return emitError("the schedule needs ")
+           << getThreads() << " threads, but " << chip.name << " allows "
+           << chip.maxThreads;
+  if (getCluster() > chip.maxCluster)
+    return emitError("the schedule needs a cluster of ")
+           << getCluster() << ", but " << chip.name << " allows "
+           << chip.maxCluster;
+  return success();
+}
+
+SmallVector<Value> KernelOp::getCaptures() {
+  llvm::SetVector<Value> captures;
+  getRegion().walk<WalkOrder::PreOrder>([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (!getRegion().isAncestor(operand.getParentRegion()))
+        captures.insert(operand);
+  });
+  return {captures.begin(), captures.end()};
+}
+
+int64_t KernelOp::getThreads() {
+  const Chip &chip = Chip::of(*this);
+  int64_t warps = getSchedule().getValue().warps.value_or(1);
+  // Registers move between whole teams, so a producer takes one.
+  if (chip.matrix && !getBody()->getOps<RolesOp>().empty())
+    warps += chip.matrix->warps;
+  return chip.isCpu() ? 1 : warps * chip.waveSize;
+}
+
+int64_t KernelOp::getCluster() {
+  return getSchedule().getValue().cluster.value_or(1);
+}
+
+LogicalResult IotaOp::verify() {
+  if (getDim() >= getType().getShape().size())
+    return emitOpError("counts along a dimension that the tile lacks");
+  return success();
+}
+
+LogicalResult BroadcastOp::verify() {
+  if (!broadcastsTo(getSource().getType(), getType()))
+    return emitOpError("can only repeat dimensions of size 1");
+  return success();
+}
+
+void ReduceOp::build(OpBuilder &builder, OperationState &state, TypeRange types,
+                     ValueRange sources, ArrayRef<ReduceKind> kinds) {
+  auto values = llvm::map_to_vector(
+      kinds, [](ReduceKind kind) { return static_cast<int32_t>(kind); });
+  build(builder, state, types, sources, builder.getDenseI32ArrayAttr(values),
+        IntegerAttr());
+}
+
+LogicalResult ReduceOp::verify() {
+  if (getSources().size() != getNumResults() ||
+      getKinds().size() != getNumResults())
+    return emitOpError("needs a kind and a result for each source");
+  for (auto [source, result] : llvm::zip(getOperandTypes(), getResultTypes()))
+    if (!broadcastsTo(result, source) || elementOf(result) != elementOf(source))
+      return emitOpError("can only shrink dimensions to size 1");
+  return success();
+}
+
+template <typename Access>
+static LogicalResult verifyAccess(Access op, Type tile) {
+  ViewType view = op.getView().getType();
+  size_t rank = view.getRank();
+  if (op.getCoordinates().size() != rank || op.getAlong().size() != rank)
+    return op.emitOpError("needs a coordinate and a direction for each axis");
+  if (elementOf(tile) != view.getElementType())
+    return op.emitOpError("must keep the view's element type");
+  for (int64_t dim : op.getAlong())
+    if (dim < -1 || dim >= std::ssize(shapeOf(tile)))
+      return op.emitOpError("runs along a dimension that the tile lacks");
+  auto fits = [&](Type type) { return broadcastsTo(type, tile); };
+  if (!llvm::all_of(op.getCoordinates().getTypes(), fits) ||
+      (op.getMask() && !fits(op.getMask().getType())))
+    return op.emitOpError("needs coordinates and a mask that broadcast");
+  return success();
+}
+
+LogicalResult LoadOp::verify() { return verifyAccess(*this, getType()); }
+
+LogicalResult StoreOp::verify() {
+  return verifyAccess(*this, getValue().getType());
+}
+
+template <typename Product>
+static LogicalResult verifyProduct(Product op) {
+  Index lhs = shapeOf(op.getLhs().getType());
+  Index rhs = shapeOf(op.getRhs().getType());
+  if (op.getTransposed())
+    std::reverse(rhs.begin(), rhs.end());
+  if (lhs.size() != 2 || rhs.size() != 2 || lhs[1] != rhs[0] ||
+      shapeOf(op.getType()) != Index{lhs[0], rhs[1]})
+    return op.emitOpError("needs M x K, K x N and M x N matrices");
+  if (elementOf(op.getLhs().getType()) != elementOf(op.getRhs().getType()))
+    return op.emitOpError("needs operands of one element type");
+  if (op.getAccumulator() && op.getAccumulator().getType() != op.getType())
+    return op.emitOpError("needs an accumulator of the result's type");
+  return success();
+}
+
+LogicalResult MatmulOp::verify() { return verifyProduct(*this); }
+
+LogicalResult MatmulStartOp::verify() { return verifyProduct(*this); }
+
+LogicalResult MatmulWaitOp::verify() {
+  auto start = getStarted().getDefiningOp<MatmulStartOp>();
+  if (!start || !start->hasOneUse() || start->getBlock() != (*this)->getBlock())
+    return emitOpError("must be the one user of a start in the same block");
+  return success();
+}
+
+LogicalResult FindOp::verify() {
+  Block *test = getBody();
+  if (test->getNumArguments() != 1 || test->getArgument(0).getType() != getType())
+    return emitOpError("takes the index as one i32");
+  if (test->empty() || !isa<YieldOp>(test->back()))
+    return emitOpError("must end in a tile.yield");
+  return success();
+}

@@ -1,0 +1,49 @@
+#ifndef TILEFUSE_DIALECT_TILE_OPS_H
+#define TILEFUSE_DIALECT_TILE_OPS_H
+
+#include "dialect/tile/Chip.h"
+#include "dialect/tile/Layout.h"
+#include "dialect/tile/Schedule.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/TypeUtilities.h"
+
+namespace tilefuse::tile {
+/// The bytes that a scalar takes in memory.
+inline int64_t storageBytes(mlir::Type scalar) {
+  return (scalar.getIntOrFloatBitWidth() + 7) / 8;
+}
+} // namespace tilefuse::tile
+
+#include "dialect/tile/Dialect.h.inc"
+#include "dialect/tile/Enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialect/tile/Attributes.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialect/tile/Types.h.inc"
+#define GET_OP_CLASSES
+#include "dialect/tile/Ops.h.inc"
+
+namespace tilefuse::tile {
+
+/// The attribute of a graph function that overrides the heuristics.
+constexpr llvm::StringLiteral scheduleAttributeName = "tile.schedule";
+
+/// The fields that the function around `op` (or `op` itself) fixes.
+Schedule scheduleOverrides(mlir::Operation *op);
+
+/// The shape of a tile or of a shared matrix; empty for a scalar.
+Index shapeOf(mlir::Type type);
+
+/// The element type of a tile, a shared matrix or a scalar.
+mlir::Type elementOf(mlir::Type type);
+
+/// A number that is known to divide every element of an integer scalar or
+/// tile; 0 if they are all zero.
+int64_t knownDivisor(mlir::Value value);
+
+} // namespace tilefuse::tile
+
+#endif

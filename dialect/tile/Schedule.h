@@ -1,0 +1,60 @@
+#ifndef TILEFUSE_DIALECT_TILE_SCHEDULE_H
+#define TILEFUSE_DIALECT_TILE_SCHEDULE_H
+
+#include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/Hashing.h"
+#include "llvm/ADT/StringRef.h"
+
+#include <cstdint>
+#include <optional>
+
+namespace tilefuse::tile {
+
+/// The choices that change a kernel's speed. A heuristic fills the fields that
+/// the user left open, and the passes obey. Switches are 0 or 1.
+struct Schedule {
+  using Field = std::optional<int64_t>;
+
+  /// Rows (or queries) in a tile.
+  Field rows;
+  /// Columns (or keys) in a tile.
+  Field columns;
+  /// The part of a head dimension that one product covers.
+  Field depth;
+  /// Neighbouring elements that a thread holds.
+  Field vector;
+  /// Warps that compute, in one workgroup.
+  Field warps;
+  /// Threads of one workgroup that share a row.
+  Field rowThreads;
+  /// Workgroups that share a tile.
+  Field cluster;
+  /// Workgroups that must fit a multiprocessor at once; it caps the registers.
+  Field resident;
+  /// Buffers for each load in a loop, filled by a producer warp. 0 loads
+  /// through registers instead.
+  Field stages;
+  /// Rotates loops so that arithmetic runs under the matrix products.
+  Field overlap;
+  /// Makes teams of warps start their products in turns.
+  Field turns;
+  /// Launches one workgroup for each multiprocessor, which loops over items.
+  Field persistent;
+  /// Stores results through the copy engine, where shared memory has room.
+  Field bulkStore;
+
+  struct FieldInfo {
+    llvm::StringLiteral name;
+    Field Schedule::*member;
+    int64_t lowest, highest;
+  };
+  static llvm::ArrayRef<FieldInfo> fields();
+
+  bool operator==(const Schedule &) const = default;
+};
+
+llvm::hash_code hash_value(const Schedule &schedule); // NOLINT: found by ADL
+
+} // namespace tilefuse::tile
+
+#endif

@@ -1,0 +1,1 @@
+tilefuse_component(tilefuse-lowering *.cpp)

@@ -1,0 +1,26 @@
+#ifndef TILEFUSE_LOWERING_KERNELPASS_H
+#define TILEFUSE_LOWERING_KERNELPASS_H
+
+#include "dialect/tile/Ops.h"
+
+#include "mlir/Pass/Pass.h"
+
+namespace tilefuse {
+
+/// A pass that rewrites each kernel on its own.
+struct KernelPassInfo {
+  llvm::StringLiteral argument;
+  llvm::StringLiteral description;
+  mlir::LogicalResult (*rewrite)(tile::KernelOp);
+  bool runsOnHost = false;
+};
+
+std::unique_ptr<mlir::Pass> createKernelPass(KernelPassInfo info);
+
+/// Erases the ops in `region` that no side effect depends on, and the values
+/// that loops and branches carry to no such end.
+void removeDeadCode(mlir::Region &region);
+
+} // namespace tilefuse
+
+#endif

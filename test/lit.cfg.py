@@ -1,0 +1,15 @@
+# ruff: noqa: F821 (lit defines `config`)
+import os
+from pathlib import Path
+
+import lit.formats
+
+tests = Path(__file__).parent
+config.name = "tilefuse"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["Inputs"]
+config.test_source_root = str(tests)
+config.substitutions.append(("%examples", str(tests.parent / "docs" / "examples")))
+config.environment["PATH"] = os.pathsep.join([*config.tool_folders, os.environ["PATH"]])
+config.environment["TILEFUSE_CACHE_DIR"] = os.path.join(config.test_exec_root, "cache")

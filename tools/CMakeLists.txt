@@ -1,0 +1,5 @@
+if(TILEFUSE_BUILD_TESTS)
+  tilefuse_component(tilefuse-opt-main tilefuse-opt/*.cpp)
+  add_executable(tilefuse-opt)
+  target_link_libraries(tilefuse-opt PRIVATE tilefuse-opt-main tilefuse-lowering tilefuse-dialect)
+endif()

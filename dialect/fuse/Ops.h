@@ -1,0 +1,33 @@
+// The fuse dialect: what a graph computes, on whole tensors. Ops.td is the
+// reference.
+
+#ifndef TILEFUSE_DIALECT_FUSE_OPS_H
+#define TILEFUSE_DIALECT_FUSE_OPS_H
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "dialect/fuse/Dialect.h.inc"
+#include "dialect/fuse/Enums.h.inc"
+
+#define GET_OP_CLASSES
+#include "dialect/fuse/Ops.h.inc"
+
+namespace tilefuse::fuse {
+
+/// The shape of a tensor value. A scalar has no axes.
+llvm::ArrayRef<int64_t> getShape(mlir::Value value);
+
+/// The type that norms, reductions and scores work in: f64 if one of `types`
+/// is or holds f64, and f32 otherwise.
+mlir::FloatType getWorkingType(mlir::TypeRange types);
+
+} // namespace tilefuse::fuse
+
+#endif

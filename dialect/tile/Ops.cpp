@@ -170,9 +170,13 @@ LogicalResult ReduceOp::verify() {
   if (getSources().size() != getNumResults() ||
       getKinds().size() != getNumResults())
     return emitOpError("needs a kind and a result for each source");
+  auto divides = [](int64_t part, int64_t whole) {
+    return part > 0 && whole % part == 0;
+  };
   for (auto [source, result] : llvm::zip(getOperandTypes(), getResultTypes()))
-    if (!broadcastsTo(result, source) || elementOf(result) != elementOf(source))
-      return emitOpError("can only shrink dimensions to size 1");
+    if (!llvm::equal(shapeOf(result), shapeOf(source), divides) ||
+        elementOf(result) != elementOf(source))
+      return emitOpError("can only shrink dimensions to a divisor");
   return success();
 }
 

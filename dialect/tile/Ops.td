@@ -134,6 +134,10 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
   let description = [{
     Each source is reduced, by its own kind, over the dimensions in which its
     result has size 1. Every element counts, so mask padding first.
+
+    On a GPU, a dimension may also shrink to a divisor n of its size, combining
+    the elements whose indices are equal modulo n. With the right n, that needs
+    no exchange at all.
   }];
   let arguments = (ins Variadic<Tile_Tile>:$sources, DenseI32ArrayAttr:$kinds,
                        OptionalAttr<I64Attr>:$offset);

@@ -3,11 +3,15 @@
 
 def Tile_StageOp : Tile_Op<"stage"> {
   let summary = "Moves a tile from registers to shared memory";
-  let description = [{ The result holds until this op runs again. }];
-  let arguments = (ins Tile_Tile:$source, OptionalAttr<I64Attr>:$offset);
+  let description = [{
+    The result holds until the next stage into the same `buffer`, a number that
+    the copies of an op keep when a loop is peeled.
+  }];
+  let arguments = (ins Tile_Tile:$source, I64Attr:$buffer,
+                       OptionalAttr<I64Attr>:$offset);
   let results = (outs Res<Tile_SharedType, "", [MemAlloc]>:$result);
   let assemblyFormat = [{
-    $source attr-dict `:` type($source) `->` qualified(type($result))
+    $source `into` $buffer attr-dict `:` type($source) `->` qualified(type($result))
   }];
 }
 

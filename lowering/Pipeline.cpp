@@ -1,5 +1,6 @@
 #include "lowering/Pipeline.h"
 
+#include "dialect/fuse/Ops.h"
 #include "dialect/tile/Ops.h"
 #include "lowering/Passes.h"
 
@@ -10,7 +11,10 @@ using namespace mlir;
 namespace {
 using PassFactory = std::unique_ptr<Pass> (*)();
 
-const std::initializer_list<PassFactory> graphPasses = {};
+const std::initializer_list<PassFactory> graphPasses = {
+    tilefuse::createDecomposePass,
+    tilefuse::createSimplifyPass,
+};
 
 const std::initializer_list<PassFactory> kernelPasses = {
     tilefuse::createCloseKernelsPass,
@@ -27,7 +31,7 @@ void append(OpPassManager &module, std::unique_ptr<Pass> pass) {
 
 void tilefuse::registerDialects(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect, func::FuncDialect, math::MathDialect,
-                  scf::SCFDialect, tile::TileDialect>();
+                  scf::SCFDialect, fuse::FuseDialect, tile::TileDialect>();
 }
 
 void tilefuse::buildGraphPipeline(OpPassManager &module) {

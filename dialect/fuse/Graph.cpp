@@ -1,0 +1,149 @@
+#include "dialect/fuse/Graph.h"
+
+#include "dialect/fuse/Ops.h"
+#include "dialect/fuse/Sizes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+
+using namespace mlir;
+using namespace tilefuse;
+
+bool fuse::isElementwise(Operation *op) {
+  using namespace mlir::arith;
+  using namespace mlir::math;
+  return isa<AddFOp, SubFOp, MulFOp, DivFOp, RemFOp, NegFOp, MaximumFOp,
+             MinimumFOp, MaxNumFOp, MinNumFOp, CmpFOp, CmpIOp, SelectOp>(op) ||
+         isa<AddIOp, SubIOp, MulIOp, DivSIOp, DivUIOp, RemSIOp, RemUIOp,
+             FloorDivSIOp, CeilDivSIOp, AndIOp, OrIOp, XOrIOp, ShLIOp, ShRSIOp,
+             ShRUIOp, MaxSIOp, MinSIOp, MaxUIOp, MinUIOp, AbsIOp>(op) ||
+         isa<ExtFOp, TruncFOp, ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp,
+             FPToSIOp, FPToUIOp, BitcastOp>(op) ||
+         isa<AbsFOp, CopySignOp, CeilOp, FloorOp, RoundOp, RoundEvenOp, TruncOp,
+             FmaOp, SqrtOp, RsqrtOp, ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op,
+             Log10Op, Log1pOp, PowFOp, SinOp, CosOp, TanOp, TanhOp, ErfOp,
+             IsNaNOp, IsInfOp, IsFiniteOp>(op);
+}
+
+std::string fuse::getArgumentName(func::FuncOp graph, unsigned index) {
+  auto name = graph.getArgAttrOfType<StringAttr>(index, nameAttribute);
+  return name ? name.str() : "arg" + std::to_string(index);
+}
+
+std::string fuse::getResultName(func::FuncOp graph, unsigned index) {
+  auto name = graph.getResultAttrOfType<StringAttr>(index, nameAttribute);
+  return name ? name.str() : "result" + std::to_string(index);
+}
+
+static LogicalResult checkType(Value value) {
+  Type type = value.getType();
+  auto refuse = [&] {
+    return emitError(value.getLoc(), "the type ")
+           << type << " is not supported: ";
+  };
+  if (auto tensor = dyn_cast<RankedTensorType>(type)) {
+    if (tensor.getRank() > fuse::maxRank)
+      return refuse() << "a tensor has at most " << fuse::maxRank << " axes";
+    if (tensor.getEncoding())
+      return refuse() << "a tensor has no encoding";
+    type = tensor.getElementType();
+  }
+  if (isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(type) ||
+      (type.isSignlessInteger() &&
+       llvm::is_contained({1U, 8U, 16U, 32U, 64U},
+                          type.getIntOrFloatBitWidth())))
+    return success();
+  return refuse() << "values are ranked tensors or scalars of f16, bf16, f32, "
+                     "f64, i1, i8, i16, i32 or i64";
+}
+
+/// Names end up in assembly, JSON, file names and Python attributes.
+static LogicalResult checkName(func::FuncOp graph, StringRef name) {
+  auto isWordCharacter = [](char c) { return llvm::isAlnum(c) || c == '_'; };
+  if (!name.empty() && !llvm::isDigit(name.front()) &&
+      llvm::all_of(name, isWordCharacter))
+    return success();
+  return emitError(graph.getLoc(), "the name '")
+         << name
+         << "' must consist of letters, digits and underscores, and not start "
+            "with a digit";
+}
+
+static LogicalResult checkNames(func::FuncOp graph) {
+  SmallVector<std::string> names;
+  for (unsigned index = 0; index < graph.getNumArguments(); ++index)
+    names.push_back(fuse::getArgumentName(graph, index));
+  for (unsigned index = 0; index < graph.getNumResults(); ++index)
+    names.push_back(fuse::getResultName(graph, index));
+
+  llvm::StringSet<> seen;
+  for (const std::string &name : names) {
+    if (failed(checkName(graph, name)))
+      return failure();
+    if (!seen.insert(name).second)
+      return emitError(graph.getLoc(), "the name '")
+             << name << "' is given to more than one argument or result";
+  }
+  return checkName(graph, graph.getName());
+}
+
+static LogicalResult checkSignature(func::FuncOp graph) {
+  for (BlockArgument argument : graph.getArguments()) {
+    if (failed(checkType(argument)))
+      return failure();
+    Type type = argument.getType();
+    if (type.isIntOrFloat() &&
+        llvm::is_contained({8U, 16U}, type.getIntOrFloatBitWidth()))
+      return emitError(argument.getLoc(), "a scalar argument must be f32, f64, "
+                                          "i1, i32 or i64, but this one is ")
+             << type;
+  }
+  if (graph.getNumResults() == 0)
+    return emitError(graph.getLoc(), "a graph needs at least one result");
+  for (Type type : graph.getResultTypes())
+    if (!isa<TensorType>(type))
+      return emitError(graph.getLoc(), "a result must be a tensor, but one is ")
+             << type << "; fuse.broadcast turns a scalar into a tensor";
+  return checkNames(graph);
+}
+
+static LogicalResult checkOp(Operation *op) {
+  if (!isa<fuse::FuseDialect>(op->getDialect()) && !fuse::isElementwise(op) &&
+      !isa<arith::ConstantOp, func::ReturnOp>(op))
+    return op->emitOpError("is not supported in a graph");
+  for (Value result : op->getResults())
+    if (failed(checkType(result)))
+      return failure();
+
+  if (auto constant = dyn_cast<arith::ConstantOp>(op);
+      constant &&
+      !isa<IntegerAttr, FloatAttr, SplatElementsAttr>(constant.getValue()))
+    return op->emitOpError("must be a scalar or repeat one value; pass other "
+                           "tensors as arguments");
+  if (auto cast = dyn_cast<arith::TruncFOp>(op);
+      cast &&
+      cast.getRoundingmode().value_or(arith::RoundingMode::to_nearest_even) !=
+          arith::RoundingMode::to_nearest_even)
+    return op->emitOpError("can only round to the nearest even value");
+  if (!fuse::isElementwise(op))
+    return success();
+  // Upstream lets a cast turn a `?` into a number. Here only fuse.reshape does.
+  for (Value operand : op->getOperands())
+    if (isa<TensorType>(operand.getType()) &&
+        fuse::getShape(operand) != fuse::getShape(op->getResult(0)))
+      return op->emitOpError("must keep the shape of ")
+             << operand.getType() << "; fuse.reshape changes it";
+  return success();
+}
+
+LogicalResult fuse::checkGraph(func::FuncOp graph) {
+  if (!graph.getBody().hasOneBlock())
+    return emitError(graph.getLoc(), "a graph needs a body of one block");
+  if (failed(checkSignature(graph)))
+    return failure();
+  WalkResult walked = graph.getBody().walk<WalkOrder::PreOrder>(
+      [](Operation *op) { return WalkResult(checkOp(op)); });
+  return failure(walked.wasInterrupted() || failed(Sizes::analyze(graph)));
+}

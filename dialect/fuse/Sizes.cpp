@@ -1,0 +1,497 @@
+#include "dialect/fuse/Sizes.h"
+
+#include "dialect/fuse/Graph.h"
+#include "dialect/fuse/Ops.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <map>
+#include <set>
+
+using namespace mlir;
+using namespace tilefuse::fuse;
+
+using Relation = SizeCondition::Kind;
+using SizeList = std::vector<Size>;
+
+StringRef SizeCondition::getRelation() const {
+  switch (kind) {
+  case Kind::Equal:
+    return "be";
+  case Kind::MultipleOf:
+    return "be a multiple of";
+  case Kind::AtMost:
+    return "be at most";
+  case Kind::AtLeast:
+    return "be at least";
+  }
+  llvm_unreachable("unknown kind of condition");
+}
+
+bool SizeCondition::holds(int64_t actualValue, int64_t expectedValue) const {
+  switch (kind) {
+  case Kind::Equal:
+    return actualValue == expectedValue;
+  case Kind::MultipleOf:
+    return expectedValue > 0 ? actualValue % expectedValue == 0
+                             : actualValue == 0;
+  case Kind::AtMost:
+    return actualValue <= expectedValue;
+  case Kind::AtLeast:
+    return actualValue >= expectedValue;
+  }
+  llvm_unreachable("unknown kind of condition");
+}
+
+/// Proves what it can from the fact that no dimension is negative.
+static bool isNeverNegative(const Size &size) {
+  switch (size.getKind()) {
+  case Size::Kind::Constant:
+    return size.getConstant() >= 0;
+  case Size::Kind::Dimension:
+    return true;
+  case Size::Kind::Max:
+    return isNeverNegative(size.getLhs()) || isNeverNegative(size.getRhs());
+  default:
+    return isNeverNegative(size.getLhs()) && isNeverNegative(size.getRhs());
+  }
+}
+
+static bool alwaysHolds(Relation kind, const Size &actual,
+                        const Size &expected) {
+  switch (kind) {
+  case Relation::Equal:
+    return actual == expected;
+  case Relation::MultipleOf:
+    return actual == expected || actual.divideExactly(expected).has_value();
+  case Relation::AtMost:
+    return isNeverNegative(expected - actual);
+  case Relation::AtLeast:
+    return isNeverNegative(actual - expected);
+  }
+  llvm_unreachable("unknown kind of condition");
+}
+
+/// Whether `size` is an argument's dimension that `other` can stand in for.
+static bool isReplaceableBy(const Size &size, const Size &other) {
+  if (size.getKind() != Size::Kind::Dimension)
+    return false;
+  // Dimensions sort by argument, and the earlier argument should be the one
+  // that others are measured against.
+  if (other.getKind() == Size::Kind::Dimension)
+    return other < size;
+  bool occurs = false;
+  other.substitute([&](unsigned argument, unsigned axis) {
+    occurs |= Size::dimension(argument, axis) == size;
+    return Size(0);
+  });
+  return !occurs;
+}
+
+namespace tilefuse::fuse {
+
+/// Visits the ops in order. After an error it goes on to the end of the current
+/// op with stand-in sizes, which keeps the rules free of error handling.
+class SizeInference {
+public:
+  explicit SizeInference(func::FuncOp graph) : graph(graph), current(graph) {}
+
+  FailureOr<Sizes> run();
+
+private:
+  void fail(const Twine &message);
+  Size resolve(const Size &size) const;
+  std::string describe(const Size &size) const;
+  void require(Relation kind, const Size &actual, const Size &expected,
+               StringRef purpose);
+  void requireEqual(Size actual, Size expected);
+
+  SizeList shapeOf(Value tensor) const;
+  Size sizeOf(Value scalar);
+  void define(Value tensor, SizeList shape);
+  SizeList buildShape(Value tensor, ValueRange dynamicSizes);
+
+  void visit(Operation *op);
+  std::optional<Size> evaluateScalar(Operation *op) const;
+  void visitElementwise(Operation *op);
+  template <typename NormOp>
+  void visitNorm(NormOp op);
+  void visitReduce(ReduceOp op);
+  void visitBroadcast(BroadcastOp op);
+  void visitReshape(ReshapeOp op);
+  void visitTranspose(TransposeOp op);
+  void visitSlice(SliceOp op);
+  void visitConcat(ConcatOp op);
+  void visitGather(GatherOp op);
+  void visitAttention(AttentionOp op);
+
+  func::FuncOp graph;
+  Operation *current;
+  bool hasFailed = false;
+  std::vector<std::string> names;
+  /// What a dimension has been found equal to, in dimensions that are not keys.
+  std::map<Size, Size> replacements;
+  std::set<std::tuple<Relation, Size, Size>> required;
+  Sizes result;
+};
+
+} // namespace tilefuse::fuse
+
+void SizeInference::fail(const Twine &message) {
+  if (!std::exchange(hasFailed, true))
+    current->emitOpError(message);
+}
+
+Size SizeInference::resolve(const Size &size) const {
+  return size.substitute([&](unsigned argument, unsigned axis) {
+    Size dimension = Size::dimension(argument, axis);
+    auto found = replacements.find(dimension);
+    return found == replacements.end() ? dimension : found->second;
+  });
+}
+
+std::string SizeInference::describe(const Size &size) const {
+  if (size.getKind() != Size::Kind::Dimension)
+    return size.getConstant() ? "a size" : size.str(names);
+  return llvm::formatv("axis {0} of '{1}'", size.getAxis(),
+                       names[size.getArgument()]);
+}
+
+void SizeInference::require(Relation kind, const Size &actual,
+                            const Size &expected, StringRef purpose) {
+  if (actual.isTooLarge() || expected.isTooLarge())
+    return fail("has a size that is too large to compute");
+  if (alwaysHolds(kind, actual, expected) ||
+      !required.emplace(kind, actual, expected).second)
+    return;
+
+  SizeCondition condition{kind, actual, expected, describe(actual),
+                          purpose.str()};
+  std::optional<int64_t> actualValue = actual.getConstant();
+  std::optional<int64_t> expectedValue = expected.getConstant();
+  if (actualValue && expectedValue) {
+    if (!condition.holds(*actualValue, *expectedValue))
+      fail(llvm::formatv("has a size that is {0}, but must {1} {2} {3}",
+                         *actualValue, condition.getRelation(), *expectedValue,
+                         purpose));
+    return;
+  }
+  if (!expectedValue && kind != Relation::Equal)
+    condition.reason.insert(0, "(" + describe(expected) + ") ");
+  condition.reason += (" in " + current->getName().getStringRef()).str();
+  if (auto location = current->getLoc()->findInstanceOf<FileLineColLoc>())
+    condition.reason += " at line " + std::to_string(location.getLine());
+  result.conditions.push_back(std::move(condition));
+}
+
+void SizeInference::requireEqual(Size actual, Size expected) {
+  actual = resolve(actual);
+  expected = resolve(expected);
+  if (actual.getConstant() || isReplaceableBy(expected, actual))
+    std::swap(actual, expected);
+  require(Relation::Equal, actual, expected,
+          expected.getConstant() ? "for the shapes to match"
+                                 : "to match " + describe(expected));
+  if (!isReplaceableBy(actual, expected))
+    return;
+  replacements.emplace(actual, expected);
+  for (Size &replacement : llvm::make_second_range(replacements))
+    replacement = resolve(replacement);
+}
+
+SizeList SizeInference::shapeOf(Value tensor) const {
+  SizeList shape = result.getShape(tensor);
+  for (Size &size : shape)
+    size = resolve(size);
+  return shape;
+}
+
+Size SizeInference::sizeOf(Value scalar) {
+  if (std::optional<Size> size = result.getValue(scalar))
+    return resolve(*size);
+  fail("needs sizes computed from fuse.dim and constants with addi, subi, "
+       "muli, minsi, maxsi, or floordivsi or ceildivsi by a positive constant");
+  return 0;
+}
+
+void SizeInference::define(Value tensor, SizeList shape) {
+  for (auto [size, declared] : llvm::zip(shape, getShape(tensor))) {
+    if (ShapedType::isDynamic(declared))
+      continue;
+    requireEqual(size, declared);
+    size = declared;
+  }
+  if (Size::product(shape).isTooLarge())
+    fail("has a size that is too large to compute");
+  result.sizes[tensor] = std::move(shape);
+}
+
+SizeList SizeInference::buildShape(Value tensor, ValueRange dynamicSizes) {
+  SizeList shape;
+  auto next = dynamicSizes.begin();
+  for (int64_t size : getShape(tensor)) {
+    shape.push_back(ShapedType::isDynamic(size) ? sizeOf(*next++) : size);
+    require(Relation::AtLeast, shape.back(), 0, "to size an axis");
+  }
+  return shape;
+}
+
+std::optional<Size> SizeInference::evaluateScalar(Operation *op) const {
+  if (APInt constant; matchPattern(op, m_ConstantInt(&constant)))
+    return constant.getSExtValue();
+  if (auto dim = dyn_cast<DimOp>(op))
+    return shapeOf(dim.getSource())[dim.getAxis()];
+  if (op->getNumOperands() != 2)
+    return std::nullopt;
+  std::optional<Size> lhs = result.getValue(op->getOperand(0));
+  std::optional<Size> rhs = result.getValue(op->getOperand(1));
+  if (!lhs || !rhs)
+    return std::nullopt;
+
+  int64_t divisor = rhs->getConstant().value_or(0);
+  if (divisor > 0 && isa<arith::FloorDivSIOp>(op))
+    return lhs->floorDiv(divisor);
+  if (divisor > 0 && isa<arith::CeilDivSIOp>(op))
+    return lhs->ceilDiv(divisor);
+  return llvm::TypeSwitch<Operation *, std::optional<Size>>(op)
+      .Case([&](arith::AddIOp) { return *lhs + *rhs; })
+      .Case([&](arith::SubIOp) { return *lhs - *rhs; })
+      .Case([&](arith::MulIOp) { return *lhs * *rhs; })
+      .Case([&](arith::MinSIOp) { return Size::min(*lhs, *rhs); })
+      .Case([&](arith::MaxSIOp) { return Size::max(*lhs, *rhs); })
+      .Default(std::nullopt);
+}
+
+void SizeInference::visitElementwise(Operation *op) {
+  SizeList shape;
+  for (Value operand : op->getOperands()) {
+    SizeList other = shapeOf(operand);
+    for (auto [size, expected] : llvm::zip(other, shape))
+      requireEqual(size, expected);
+    if (shape.empty())
+      shape = std::move(other);
+  }
+  define(op->getResult(0), std::move(shape));
+}
+
+template <typename NormOp>
+void SizeInference::visitNorm(NormOp op) {
+  SizeList shape = shapeOf(op.getInput());
+  for (Value parameter : {Value(op.getWeight()), Value(op.getBias())})
+    if (parameter)
+      for (auto [size, axis] : llvm::zip(shapeOf(parameter), op.getAxes()))
+        requireEqual(size, shape[axis]);
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitReduce(ReduceOp op) {
+  SizeList shape = shapeOf(op.getInput());
+  for (int64_t axis : llvm::reverse(op.getAxes()))
+    shape.erase(shape.begin() + axis);
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitBroadcast(BroadcastOp op) {
+  SizeList shape = buildShape(op, op.getSizes());
+  for (auto [size, declared, axis] : llvm::zip(
+           shapeOf(op.getSource()), getShape(op.getSource()), op.getAxes()))
+    if (declared != 1)
+      requireEqual(size, shape[axis]);
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitReshape(ReshapeOp op) {
+  Size count = Size::product(shapeOf(op.getSource()));
+  if (!op.getSizes().empty() || op.getType().hasStaticShape()) {
+    SizeList shape = buildShape(op, op.getSizes());
+    // Without a common constant factor, an equality can name one dimension.
+    Size wanted = Size::product(shape);
+    if (count.getKind() == Size::Kind::Multiply) {
+      Size factor = count.getRhs();
+      std::optional<Size> quotient = wanted.divideExactly(factor);
+      if (quotient && factor.getConstant()) {
+        wanted = *quotient;
+        count = count.getLhs();
+      }
+    }
+    requireEqual(count, wanted);
+    return define(op, std::move(shape));
+  }
+
+  ArrayRef<int64_t> declared = op.getType().getShape();
+  SizeList shape(declared.begin(), declared.end());
+  Size &inferred = *llvm::find(shape, Size(ShapedType::kDynamic));
+  inferred = 1;
+  Size known = Size::product(shape);
+  require(Relation::MultipleOf, count, known, "to fill the new shape");
+  inferred = count.floorDiv(known.getConstant().value_or(1));
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitTranspose(TransposeOp op) {
+  SizeList source = shapeOf(op.getSource());
+  SizeList shape;
+  for (int64_t axis : op.getOrder())
+    shape.push_back(source[axis]);
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitSlice(SliceOp op) {
+  auto nextStart = op.getDynamicStarts().begin();
+  auto nextStop = op.getDynamicStops().begin();
+  SizeList shape = shapeOf(op.getSource());
+  SizeList starts;
+  for (auto [axis, size] : llvm::enumerate(shape)) {
+    auto getBound = [&](int64_t literal, auto &nextOperand) -> Size {
+      if (ShapedType::isDynamic(literal))
+        return sizeOf(*nextOperand++);
+      if (literal < 0)
+        require(Relation::AtLeast, size, -literal, "to hold the range");
+      return literal < 0 ? size + literal : literal;
+    };
+    Size start = getBound(op.getStaticStarts()[axis], nextStart);
+    int64_t literalStop = op.getStaticStops()[axis];
+    Size stop =
+        literalStop == SliceOp::toEnd ? size : getBound(literalStop, nextStop);
+
+    if (ShapedType::isDynamic(op.getStaticStarts()[axis]))
+      require(Relation::AtLeast, start, 0, "to start a range");
+    if (size.getConstant())
+      require(Relation::AtMost, stop, size, "to keep the range in its axis");
+    else
+      require(Relation::AtLeast, size, stop, "to hold the range");
+    require(Relation::AtLeast, stop, start, "to reach the start of the range");
+    starts.push_back(start);
+    size = (stop - start).ceilDiv(op.getSteps()[axis]);
+  }
+  result.sliceStarts[op] = std::move(starts);
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitConcat(ConcatOp op) {
+  SizeList shape = shapeOf(op.getInputs().front());
+  for (Value input : op.getInputs().drop_front()) {
+    for (auto [axis, size] : llvm::enumerate(shapeOf(input))) {
+      if (axis == op.getAxis())
+        shape[axis] = shape[axis] + size;
+      else
+        requireEqual(size, shape[axis]);
+    }
+  }
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitGather(GatherOp op) {
+  SizeList shape = shapeOf(op.getSource());
+  SizeList indices = shapeOf(op.getIndices());
+  shape.insert(shape.erase(shape.begin() + op.getAxisAttr().getInt()),
+               indices.begin(), indices.end());
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitAttention(AttentionOp op) {
+  requireEqual(shapeOf(op.getKey())[0], shapeOf(op.getQuery())[0]);
+  for (unsigned axis = 0; axis < 3; ++axis)
+    requireEqual(shapeOf(op.getValue())[axis], shapeOf(op.getKey())[axis]);
+
+  SizeList query = shapeOf(op.getQuery());
+  SizeList key = shapeOf(op.getKey());
+  require(Relation::MultipleOf, query[1], key[1],
+          "for query heads to share key heads");
+  for (const Size &size : {query[0], query[1], query[2], key[1], key[2]})
+    require(Relation::AtMost, size, AttentionOp::maxSize,
+            "for positions to fit 32 bits");
+
+  query.pop_back();
+  if (op.getLse())
+    define(op.getLse(), query);
+  query.push_back(shapeOf(op.getValue()).back());
+  define(op.getOutput(), std::move(query));
+}
+
+void SizeInference::visit(Operation *op) {
+  if (op->getNumResults() == 0)
+    return;
+  Value value = op->getResult(0);
+  if (!isa<RankedTensorType>(value.getType())) {
+    if (!value.getType().isInteger(64))
+      return;
+    // Other integer arithmetic may wrap, and is then just not a size value.
+    if (std::optional<Size> size = evaluateScalar(op);
+        size && !size->isTooLarge())
+      result.sizes[value] = {*size};
+    return;
+  }
+  llvm::TypeSwitch<Operation *>(op)
+      .Case<LayerNormOp, RmsNormOp>([&](auto norm) { visitNorm(norm); })
+      .Case([&](ReduceOp reduce) { visitReduce(reduce); })
+      .Case([&](BroadcastOp broadcast) { visitBroadcast(broadcast); })
+      .Case([&](ReshapeOp reshape) { visitReshape(reshape); })
+      .Case([&](TransposeOp transpose) { visitTranspose(transpose); })
+      .Case([&](SliceOp slice) { visitSlice(slice); })
+      .Case([&](ConcatOp concat) { visitConcat(concat); })
+      .Case([&](GatherOp gather) { visitGather(gather); })
+      .Case([&](AttentionOp attention) { visitAttention(attention); })
+      .Case<IotaOp, arith::ConstantOp>([&](Operation *) {
+        define(value, buildShape(value, op->getOperands()));
+      })
+      .Default([&](Operation *) { visitElementwise(op); });
+}
+
+FailureOr<Sizes> SizeInference::run() {
+  for (BlockArgument argument : graph.getArguments()) {
+    names.push_back(getArgumentName(graph, argument.getArgNumber()));
+    if (!isa<RankedTensorType>(argument.getType()))
+      continue;
+    SizeList shape;
+    for (auto [axis, size] : llvm::enumerate(getShape(argument)))
+      shape.push_back(ShapedType::isDynamic(size)
+                          ? Size::dimension(argument.getArgNumber(), axis)
+                          : size);
+    define(argument, std::move(shape));
+  }
+  graph.getBody().walk<WalkOrder::PreOrder>([&](Operation *op) {
+    current = op;
+    if (!hasFailed)
+      visit(op);
+  });
+
+  current = graph;
+  auto resolveAll = [&](auto &map) {
+    for (SizeList &sizes : llvm::make_second_range(map)) {
+      for (Size &size : sizes)
+        size = resolve(size);
+      if (llvm::any_of(sizes, std::mem_fn(&Size::isTooLarge)))
+        fail("has a size that is too large to compute");
+    }
+  };
+  resolveAll(result.sizes);
+  resolveAll(result.sliceStarts);
+  if (hasFailed)
+    return failure();
+  return std::move(result);
+}
+
+FailureOr<Sizes> Sizes::analyze(func::FuncOp graph) {
+  return SizeInference(graph).run();
+}
+
+ArrayRef<Size> Sizes::getShape(Value tensor) const {
+  if (!isa<RankedTensorType>(tensor.getType()))
+    return {};
+  return sizes.at(tensor);
+}
+
+std::optional<Size> Sizes::getValue(Value scalar) const {
+  auto found = sizes.find(scalar);
+  if (found == sizes.end() || isa<RankedTensorType>(scalar.getType()))
+    return std::nullopt;
+  return found->second.front();
+}
+
+Size Sizes::getSliceStart(SliceOp slice, unsigned axis) const {
+  return sliceStarts.at(slice)[axis];
+}

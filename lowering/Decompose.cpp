@@ -1,0 +1,273 @@
+// Rewrites a graph so that later passes meet each idea in one form only:
+//
+//   - Norms, softmax and means become sums, maxima and arithmetic.
+//   - A reduction has one element type, of at least 32 bits.
+//   - Constants are scalars, and the operands of an op all have its shape.
+//   - No op has fast-math or overflow flags. They would let LLVM erase
+//   roundings
+//     that the graph asks for, or turn a wrapped index into undefined
+//     behaviour.
+
+#include "dialect/fuse/Ops.h"
+#include "lowering/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using fuse::ReduceKind;
+
+namespace {
+
+/// Builds the replacement of one op.
+class Decomposer {
+public:
+  explicit Decomposer(Operation *op) : builder(op->getLoc(), op) {}
+
+  template <typename NormOp>
+  Value decomposeNorm(NormOp op);
+  Value decomposeSoftmax(fuse::SoftmaxOp op);
+  Value decomposeReduce(fuse::ReduceOp op);
+  Value decomposeConstant(arith::ConstantOp op);
+  Value decomposeSelect(arith::SelectOp op);
+
+private:
+  template <typename Op, typename... Operands>
+  Value apply(Operands... operands) {
+    return Op::create(builder, operands...);
+  }
+
+  Value constant(Type type, double value);
+  Value convert(Value value, Type elementType);
+  Value broadcast(Value source, ArrayRef<int64_t> along, Value like);
+  Value fill(Value scalar, Value like) { return broadcast(scalar, {}, like); }
+  Value spread(Value reduced, ArrayRef<int64_t> axes, Value like);
+  Value reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes);
+  Value countElements(Value input, ArrayRef<int64_t> axes);
+  Value mean(Value input, ArrayRef<int64_t> axes);
+
+  ImplicitLocOpBuilder builder;
+};
+
+} // namespace
+
+static SmallVector<int64_t> getOtherAxes(Value tensor, ArrayRef<int64_t> axes) {
+  auto rank = static_cast<int64_t>(fuse::getShape(tensor).size());
+  return llvm::filter_to_vector(llvm::seq(rank), [&](int64_t axis) {
+    return !llvm::is_contained(axes, axis);
+  });
+}
+
+Value Decomposer::constant(Type type, double value) {
+  return apply<arith::ConstantOp>(builder.getFloatAttr(type, value));
+}
+
+/// Between f16 and bf16 is not needed: one side is always the working type.
+Value Decomposer::convert(Value value, Type elementType) {
+  Type from = getElementTypeOrSelf(value);
+  if (from == elementType)
+    return value;
+  auto tensor = dyn_cast<RankedTensorType>(value.getType());
+  Type type = tensor ? tensor.clone(elementType) : elementType;
+  bool widens =
+      from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth();
+  if (from.isFloat())
+    return widens ? apply<arith::ExtFOp>(type, value)
+                  : apply<arith::TruncFOp>(type, value);
+  return widens ? apply<arith::ExtSIOp>(type, value)
+                : apply<arith::TruncIOp>(type, value);
+}
+
+Value Decomposer::broadcast(Value source, ArrayRef<int64_t> along, Value like) {
+  ArrayRef<int64_t> shape = fuse::getShape(like);
+  SmallVector<Value> sizes;
+  for (auto [axis, size] : llvm::enumerate(shape))
+    if (ShapedType::isDynamic(size))
+      sizes.push_back(apply<fuse::DimOp>(builder.getI64Type(), like, axis));
+  return apply<fuse::BroadcastOp>(
+      RankedTensorType::get(shape, getElementTypeOrSelf(source)), source,
+      along.empty() ? nullptr : builder.getDenseI64ArrayAttr(along), sizes);
+}
+
+/// Puts back the axes that a reduction of `like` dropped.
+Value Decomposer::spread(Value reduced, ArrayRef<int64_t> axes, Value like) {
+  return broadcast(reduced, getOtherAxes(like, axes), like);
+}
+
+Value Decomposer::reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes) {
+  SmallVector<int64_t> shape;
+  for (int64_t axis : getOtherAxes(input, axes))
+    shape.push_back(fuse::getShape(input)[axis]);
+  return apply<fuse::ReduceOp>(
+      RankedTensorType::get(shape, getElementTypeOrSelf(input)), kind, input,
+      axes);
+}
+
+/// A scalar of `input`'s float type.
+Value Decomposer::countElements(Value input, ArrayRef<int64_t> axes) {
+  Value count;
+  for (int64_t axis : axes) {
+    Value size = apply<fuse::DimOp>(builder.getI64Type(), input, axis);
+    count = count ? apply<arith::MulIOp>(count, size) : size;
+  }
+  return apply<arith::SIToFPOp>(getElementTypeOrSelf(input), count);
+}
+
+/// Divides, since a rounded reciprocal would miss the mean of a constant row by
+/// one unit, and a small epsilon would then blow that up to about 1.
+Value Decomposer::mean(Value input, ArrayRef<int64_t> axes) {
+  Value sum = reduce(ReduceKind::Sum, input, axes);
+  return apply<arith::DivFOp>(sum, fill(countElements(input, axes), sum));
+}
+
+template <typename NormOp>
+Value Decomposer::decomposeNorm(NormOp op) {
+  SmallVector<Type> tensorTypes =
+      llvm::filter_to_vector(op->getOperandTypes(), llvm::IsaPred<TensorType>);
+  tensorTypes.push_back(op.getType());
+  Type working = fuse::getWorkingType(tensorTypes);
+  SmallVector<int64_t> axes = op.getAxes();
+
+  // Centring first avoids the cancellation in mean(x * x) - mean(x)^2.
+  Value x = convert(op.getInput(), working);
+  if constexpr (std::is_same_v<NormOp, fuse::LayerNormOp>)
+    x = apply<arith::SubFOp>(x, spread(mean(x, axes), axes, x));
+  Value squares = reduce(ReduceKind::Sum, apply<arith::MulFOp>(x, x), axes);
+  Value share =
+      apply<arith::DivFOp>(constant(working, 1), countElements(x, axes));
+  Value variance = apply<arith::MulFOp>(squares, fill(share, squares));
+  Value epsilon =
+      op.getDynamicEpsilon()
+          ? convert(op.getDynamicEpsilon(), working)
+          : constant(working, op.getStaticEpsilonAttr().getValueAsDouble());
+  Value factor = apply<math::RsqrtOp>(
+      apply<arith::AddFOp>(variance, fill(epsilon, variance)));
+
+  Value y = apply<arith::MulFOp>(x, spread(factor, axes, x));
+  if (Value weight = op.getWeight())
+    y = apply<arith::MulFOp>(y, broadcast(convert(weight, working), axes, y));
+  if (Value bias = op.getBias())
+    y = apply<arith::AddFOp>(y, broadcast(convert(bias, working), axes, y));
+  return convert(y, op.getType().getElementType());
+}
+
+Value Decomposer::decomposeSoftmax(fuse::SoftmaxOp op) {
+  Type working = fuse::getWorkingType({op.getInput().getType(), op.getType()});
+  SmallVector<int64_t> axes = op.getAxes();
+  Value x = convert(op.getInput(), working);
+  Value maximum = reduce(ReduceKind::Max, x, axes);
+  Value weights =
+      apply<math::ExpOp>(apply<arith::SubFOp>(x, spread(maximum, axes, x)));
+  Value sum = reduce(ReduceKind::Sum, weights, axes);
+  Value factor = apply<arith::DivFOp>(fill(constant(working, 1), sum), sum);
+  return convert(apply<arith::MulFOp>(weights, spread(factor, axes, x)),
+                 op.getType().getElementType());
+}
+
+Value Decomposer::decomposeReduce(fuse::ReduceOp op) {
+  Type resultType = op.getType().getElementType();
+  Type working = resultType;
+  if (resultType.isFloat())
+    working = fuse::getWorkingType({op.getInput().getType(), resultType});
+  else if (resultType.getIntOrFloatBitWidth() < 32)
+    working = builder.getI32Type();
+
+  Value input = convert(op.getInput(), working);
+  Value result = op.getKind() == ReduceKind::Mean
+                     ? mean(input, op.getAxes())
+                     : reduce(op.getKind(), input, op.getAxes());
+  // With no elements the result is the limit of the wider type, which would
+  // wrap.
+  if (working != resultType && !working.isFloat() &&
+      op.getKind() != ReduceKind::Sum) {
+    unsigned bits = resultType.getIntOrFloatBitWidth();
+    bool isMax = op.getKind() == ReduceKind::Max;
+    Value limit =
+        fill(apply<arith::ConstantIntOp>(working, isMax ? llvm::minIntN(bits)
+                                                        : llvm::maxIntN(bits)),
+             result);
+    result = isMax ? apply<arith::MaxSIOp>(result, limit)
+                   : apply<arith::MinSIOp>(result, limit);
+  }
+  return convert(result, resultType);
+}
+
+Value Decomposer::decomposeConstant(arith::ConstantOp op) {
+  auto splat = dyn_cast<SplatElementsAttr>(op.getValue());
+  if (!splat)
+    return {};
+  auto element = cast<TypedAttr>(splat.getSplatValue<Attribute>());
+  return fill(apply<arith::ConstantOp>(element), op);
+}
+
+Value Decomposer::decomposeSelect(arith::SelectOp op) {
+  if (!isa<TensorType>(op.getType()) ||
+      isa<TensorType>(op.getCondition().getType()))
+    return {};
+  return apply<arith::SelectOp>(fill(op.getCondition(), op.getTrueValue()),
+                                op.getTrueValue(), op.getFalseValue());
+}
+
+static void dropFlags(Operation *op) {
+  MLIRContext *context = op->getContext();
+  if (auto flagged = dyn_cast<arith::ArithFastMathInterface>(op);
+      flagged && flagged.getFastMathFlagsAttr())
+    op->setAttr(
+        flagged.getFastMathAttrName(),
+        arith::FastMathFlagsAttr::get(context, arith::FastMathFlags::none));
+  if (auto flagged = dyn_cast<arith::ArithIntegerOverflowFlagsInterface>(op))
+    op->setAttr(flagged.getIntegerOverflowAttrName(),
+                arith::IntegerOverflowFlagsAttr::get(
+                    context, arith::IntegerOverflowFlags::none));
+  op->removeAttr("isExact");
+  op->removeAttr("roundingmode");
+}
+
+static void decompose(Operation *op) {
+  dropFlags(op);
+  Decomposer decomposer(op);
+  Value replacement =
+      llvm::TypeSwitch<Operation *, Value>(op)
+          .Case<fuse::LayerNormOp, fuse::RmsNormOp>(
+              [&](auto norm) { return decomposer.decomposeNorm(norm); })
+          .Case([&](fuse::SoftmaxOp softmax) {
+            return decomposer.decomposeSoftmax(softmax);
+          })
+          .Case([&](fuse::ReduceOp reduce) {
+            return decomposer.decomposeReduce(reduce);
+          })
+          .Case([&](arith::ConstantOp constant) {
+            return decomposer.decomposeConstant(constant);
+          })
+          .Case([&](arith::SelectOp select) {
+            return decomposer.decomposeSelect(select);
+          })
+          .Default(Value());
+  if (!replacement)
+    return;
+  op->getResult(0).replaceAllUsesWith(replacement);
+  op->erase();
+}
+
+namespace {
+struct DecomposePass : PassWrapper<DecomposePass, OperationPass<func::FuncOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(DecomposePass)
+
+  StringRef getArgument() const override { return "fuse-decompose"; }
+  StringRef getDescription() const override {
+    return "Turn norms and softmax into broadcasts, reductions and arithmetic";
+  }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    registry
+        .insert<arith::ArithDialect, math::MathDialect, fuse::FuseDialect>();
+  }
+  void runOnOperation() override { getOperation().walk(decompose); }
+};
+} // namespace
+
+std::unique_ptr<Pass> tilefuse::createDecomposePass() {
+  return std::make_unique<DecomposePass>();
+}

@@ -1,0 +1,44 @@
+#include "codegen/math/FloatUnit.h"
+
+#include "dialect/tile/Chip.h"
+
+#include "llvm/IR/IntrinsicsAMDGPU.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
+
+using namespace llvm;
+
+namespace tilefuse {
+
+const FloatUnit &FloatUnit::of(const tile::Chip &chip) {
+  static const FloatUnit host;
+  static const FloatUnit nvptx = {
+      .hasHalfArithmetic = true,
+      .hasBFloatArithmetic = true,
+      .hasBFloatValues = true,
+      .hasStrictMaximum = true,
+      .exp2 = Intrinsic::nvvm_ex2_approx,
+      .rsqrt = Intrinsic::nvvm_rsqrt_approx_f,
+      .quickExp2 = Intrinsic::nvvm_ex2_approx_ftz,
+      .quickLog2 = Intrinsic::nvvm_lg2_approx_ftz_f,
+      .quickReciprocal = Intrinsic::nvvm_rcp_approx_ftz_f,
+      .quickRsqrt = Intrinsic::nvvm_rsqrt_approx_ftz_f,
+      .quickTanh = Intrinsic::tanh};
+  static const FloatUnit amdgpu = {.hasHalfArithmetic = true,
+                                   .hasBFloatValues = true,
+                                   .exp2 = Intrinsic::exp2,
+                                   .quickExp2 = Intrinsic::amdgcn_exp2,
+                                   .quickLog2 = Intrinsic::amdgcn_log,
+                                   .quickReciprocal = Intrinsic::amdgcn_rcp,
+                                   .quickRsqrt = Intrinsic::amdgcn_rsq};
+  switch (chip.backend) {
+  case tile::Chip::Backend::Host:
+    return host;
+  case tile::Chip::Backend::Nvptx:
+    return nvptx;
+  case tile::Chip::Backend::Amdgpu:
+    return amdgpu;
+  }
+  llvm_unreachable("unknown back end");
+}
+
+} // namespace tilefuse

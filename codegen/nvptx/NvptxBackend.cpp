@@ -1,0 +1,42 @@
+// PTX through LLVM, and a cubin through ptxas where there is one.
+
+#include "codegen/Backend.h"
+#include "codegen/nvptx/Ptxas.h"
+
+using namespace llvm;
+
+namespace tilefuse {
+namespace {
+
+class NvptxBackend final : public Backend {
+public:
+  NvptxBackend(const tile::Chip &chip, const BackendOptions &options)
+      : Backend({.triple = "nvptx64-nvidia-cuda",
+                 .cpu = chip.name.str(),
+                 .features = "+ptx84"}),
+        chip(chip), ptxas(options.ptxas) {}
+
+  std::string identity() const override {
+    return chip.name.str() + ptxas.identity();
+  }
+
+  Expected<Binary> emitBinary(const Module &module) const override {
+    Expected<std::string> ptx = emitAssembly(module);
+    if (!ptx)
+      return ptx.takeError();
+    return ptxas.assemble(std::move(*ptx), chip.name);
+  }
+
+private:
+  const tile::Chip &chip;
+  Ptxas ptxas;
+};
+
+} // namespace
+
+std::unique_ptr<Backend> createNvptxBackend(const tile::Chip &chip,
+                                            const BackendOptions &options) {
+  return std::make_unique<NvptxBackend>(chip, options);
+}
+
+} // namespace tilefuse

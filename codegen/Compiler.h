@@ -40,12 +40,11 @@ struct KernelReport {
 struct CompiledVariant {
   /// The launch plan, as JSON.
   std::string plan;
-  std::string assembly;
   /// A cubin, a code object or a host image. Empty for NVIDIA without ptxas:
   /// the driver then compiles the assembly.
   std::string binary;
-  /// Whether a driver can load `assembly` in place of `binary`.
-  bool assemblyIsLoadable = false;
+  /// PTX. Empty for targets whose drivers cannot load assembly.
+  std::string assembly;
   std::vector<KernelReport> kernels;
   /// The assembler's remarks, such as that it serialised matrix instructions.
   std::vector<std::string> notices;

@@ -148,7 +148,7 @@ typedef struct tilefuse_call {
   size_t argument_count;
   const DLTensor *const *results; /* allocated by the caller */
   size_t result_count;
-  void *workspace; /* on the tensors' device, aligned to 16 bytes */
+  void *workspace; /* on the tensors' device; any alignment */
   size_t workspace_size;
   void *stream; /* a CUstream; NULL is the default one. Unused on the CPU. */
 } tilefuse_call;

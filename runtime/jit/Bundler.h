@@ -1,6 +1,8 @@
-// Ahead-of-time compilation.
+// Packs what the compiler makes for the launcher.
 #ifndef TILEFUSE_RUNTIME_JIT_BUNDLER_H
 #define TILEFUSE_RUNTIME_JIT_BUNDLER_H
+
+#include "runtime/launcher/Device.h"
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/Error.h"
@@ -10,6 +12,10 @@
 namespace tilefuse {
 
 class Compiler;
+
+/// What the launcher needs of one variant.
+llvm::Expected<Code> compileCode(Compiler &compiler, size_t function,
+                                 size_t variant, llvm::StringRef target);
 
 /// The bytes of a bundle with every variant of every function for each target.
 llvm::Expected<std::string> buildBundle(Compiler &compiler,

@@ -3,14 +3,16 @@
 #ifndef TILEFUSE_RUNTIME_LAUNCHER_BUNDLE_H
 #define TILEFUSE_RUNTIME_LAUNCHER_BUNDLE_H
 
-#include "runtime/launcher/Status.h"
+#include "runtime/launcher/Device.h"
 
 #include <cstdint>
 #include <map>
+#include <optional>
 
 namespace tilefuse {
 
 constexpr uint32_t bundleVersion = 1;
+constexpr int64_t maxBundleSize = int64_t{1} << 32;
 
 using Sections = std::map<std::string, std::string>;
 
@@ -20,12 +22,16 @@ Result<Sections> unpackSections(std::string_view bytes);
 /// The section with the signatures and variants of all functions.
 constexpr const char *interfaceSection = "interface";
 
-/// The name of the section with one `part` ("plan", "binary" or "assembly") of
-/// a compiled variant. Functions and variants go by their positions.
-inline std::string getSectionName(std::string_view target, size_t function,
-                                  size_t variant, std::string_view part) {
-  return concat(target, "/", function, "/", variant, "/", part);
+/// How the names of a compiled variant's sections start. Functions and variants
+/// go by their positions in the interface.
+inline std::string getSectionPrefix(std::string_view target, size_t function,
+                                    size_t variant) {
+  return concat(target, "/", function, "/", variant, "/");
 }
+
+void addCode(Sections &sections, const std::string &prefix, Code code);
+std::optional<Code> findCode(const Sections &sections,
+                             const std::string &prefix);
 
 Result<std::string> readFile(const std::string &path);
 

@@ -1,0 +1,293 @@
+#include "codegen/Compiler.h"
+
+#include "codegen/Backend.h"
+#include "codegen/Plan.h"
+#include "dialect/fuse/Parse.h"
+#include "dialect/tile/Ops.h"
+#include "lowering/Pipeline.h"
+
+#include "llvm/IR/Module.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+using llvm::Expected;
+namespace json = llvm::json;
+
+namespace tilefuse {
+namespace {
+
+Expected<const tile::Chip &> findChip(StringRef target) {
+  if (const tile::Chip *chip = tile::Chip::find(target))
+    return *chip;
+  return llvm::createStringError("unknown target '" + target +
+                                 "'; the targets are " +
+                                 llvm::join(Compiler::getTargets(), ", "));
+}
+
+Expected<std::unique_ptr<Backend>> createBackend(StringRef target) {
+  Expected<const tile::Chip &> chip = findChip(target);
+  if (!chip)
+    return chip.takeError();
+  return Backend::create(*chip, BackendOptions::fromEnvironment());
+}
+
+template <typename Printable>
+std::string toText(const Printable &printable) {
+  std::string text;
+  llvm::raw_string_ostream(text) << printable;
+  return text;
+}
+
+func::FuncOp getOnlyFunction(ModuleOp module) {
+  return *module.getOps<func::FuncOp>().begin();
+}
+
+/// One variant on its way to machine code.
+struct Lowering {
+  OwningOpRef<ModuleOp> tiles;
+  std::unique_ptr<Backend> backend;
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> code;
+};
+
+KernelReport describeKernel(tile::KernelOp kernel) {
+  return {.name = kernel.getName().str(),
+          .notes = {{"fused", kernel.getSummary().str()},
+                    {"schedule", toText(kernel.getSchedule())}},
+          .threads = kernel.getThreads(),
+          .cluster = kernel.getCluster(),
+          .sharedBytes = static_cast<int64_t>(kernel.getSharedBytes())};
+}
+
+void addBinary(Binary binary, CompiledVariant &compiled) {
+  if (binary.format == Binary::Format::Ptx) {
+    compiled.assembly = std::move(binary.bytes);
+  } else {
+    compiled.binary = std::move(binary.bytes);
+    compiled.assembly = std::move(binary.fallback);
+  }
+  for (const KernelResources &resources : binary.kernels) {
+    llvm::append_range(compiled.notices, resources.notices);
+    for (KernelReport &report : compiled.kernels) {
+      if (report.name == resources.name) {
+        report.registers = resources.registers;
+        report.spillBytes = resources.spillBytes;
+      }
+    }
+  }
+}
+
+} // namespace
+
+struct Compiler::State {
+  State(StringRef source, StringRef fileName) {
+    DialectRegistry registry;
+    registerDialects(registry);
+    context.appendDialectRegistry(registry);
+    context.loadAllAvailableDialects();
+    context.printOpOnDiagnostic(false);
+    sources.AddNewSourceBuffer(
+        llvm::MemoryBuffer::getMemBufferCopy(source, fileName), {});
+  }
+
+  /// Runs `work`, and makes an error of its diagnostics if it fails.
+  llvm::Error diagnose(llvm::function_ref<LogicalResult()> work) {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    const SourceMgrDiagnosticHandler handler(sources, &context, stream);
+    if (succeeded(work()))
+      return llvm::Error::success();
+    return llvm::createStringError(text.empty() ? "compilation failed"
+                                                : StringRef(text).rtrim());
+  }
+
+  /// Fills in the rest of the state from the graphs as parsed.
+  LogicalResult prepareGraphs() {
+    SmallVector<json::Object> signatures;
+    for (auto graph : module->getOps<func::FuncOp>()) {
+      FailureOr<json::Object> signature = writeSignature(graph);
+      if (failed(signature))
+        return failure();
+      signatures.push_back(std::move(*signature));
+    }
+    PassManager passes(&context);
+    buildGraphPipeline(passes);
+    if (failed(passes.run(*module)))
+      return failure();
+
+    graphs = llvm::to_vector(module->getOps<func::FuncOp>());
+    for (auto [graph, signature] : llvm::zip_equal(graphs, signatures)) {
+      FunctionInfo &info = functions.emplace_back();
+      info.name = graph.getName();
+      json::Array variants;
+      for (const Variant &variant : listVariants(graph)) {
+        info.variants.push_back(variant.name);
+        variants.push_back(writeVariant(variant, graph.getFunctionType()));
+      }
+      signature["variants"] = std::move(variants);
+      interface.push_back(std::move(signature));
+    }
+    interfaceText = toText(
+        json::Value(json::Object{{"functions", json::Array(interface)}}));
+    return success();
+  }
+
+  /// Stops after Stage::Tile or Stage::Llvm.
+  llvm::Error lower(size_t function, size_t variant, StringRef target,
+                    Stage last, Lowering &lowering) {
+    if (llvm::Error error = createBackend(target).moveInto(lowering.backend))
+      return error;
+    return diagnose([&] {
+      lowering.tiles = ModuleOp::create(module->getLoc());
+      ModuleOp tiles = *lowering.tiles;
+      tiles->setAttr(tile::Chip::attributeName,
+                     StringAttr::get(&context, target));
+      tiles.push_back(graphs[function].clone());
+      PassManager passes(&context);
+      buildTilePipeline(passes, variant);
+      if (failed(passes.run(tiles)))
+        return failure();
+      if (last == Stage::Tile)
+        return success();
+      lowering.code =
+          lowering.backend->translate(getOnlyFunction(tiles), lowering.context);
+      return success(lowering.code != nullptr);
+    });
+  }
+
+  Expected<json::Value> getPlan(const Lowering &lowering) {
+    FailureOr<json::Object> plan;
+    if (llvm::Error error = diagnose([&] {
+          plan = writePlan(getOnlyFunction(*lowering.tiles));
+          return success(succeeded(plan));
+        }))
+      return error;
+    return json::Value(std::move(*plan));
+  }
+
+  /// Plans the variant without compiling more than that needs.
+  Expected<json::Value> plan(size_t function, size_t variant,
+                             StringRef target) {
+    Expected<const tile::Chip &> chip = findChip(target);
+    if (!chip)
+      return chip.takeError();
+    // Only generating its code tells how much scratch a CPU kernel needs.
+    Lowering lowering;
+    if (llvm::Error error =
+            lower(function, variant, target,
+                  chip->isCpu() ? Stage::Llvm : Stage::Tile, lowering))
+      return error;
+    return getPlan(lowering);
+  }
+
+  /// A library must not start threads behind its caller's back: it may fork.
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  llvm::SourceMgr sources;
+  OwningOpRef<ModuleOp> module;
+  SmallVector<func::FuncOp> graphs;
+  std::vector<FunctionInfo> functions;
+  json::Array interface;
+  std::string interfaceText;
+};
+
+Compiler::Compiler(std::unique_ptr<State> state) : state(std::move(state)) {}
+
+Compiler::~Compiler() = default;
+
+Expected<std::unique_ptr<Compiler>> Compiler::create(StringRef source,
+                                                     StringRef fileName) {
+  auto state = std::make_unique<State>(source, fileName);
+  if (llvm::Error error = fuse::parseGraphs(state->context, source, fileName)
+                              .moveInto(state->module))
+    return error;
+  if (llvm::Error error =
+          state->diagnose([&] { return state->prepareGraphs(); }))
+    return error;
+  return std::unique_ptr<Compiler>(new Compiler(std::move(state)));
+}
+
+ArrayRef<FunctionInfo> Compiler::getFunctions() const {
+  return state->functions;
+}
+
+const std::string &Compiler::getInterface() const {
+  return state->interfaceText;
+}
+
+Expected<std::string> Compiler::emit(size_t function, size_t variant,
+                                     StringRef target, Stage stage) {
+  if (stage == Stage::Fuse)
+    return toText(state->graphs[function]) + "\n";
+  Lowering lowering;
+  if (llvm::Error error = state->lower(function, variant, target,
+                                       std::min(stage, Stage::Llvm), lowering))
+    return error;
+  if (stage == Stage::Tile)
+    return toText(*lowering.tiles) + "\n";
+  if (stage == Stage::Llvm)
+    return toText(*lowering.code);
+  if (stage == Stage::Assembly)
+    return lowering.backend->emitAssembly(*lowering.code);
+
+  Expected<Binary> binary = lowering.backend->emitBinary(*lowering.code);
+  if (!binary)
+    return binary.takeError();
+  if (binary->format == Binary::Format::Ptx)
+    return llvm::createStringError(
+        "a binary for " + target +
+        " needs ptxas; put it on PATH or name it in TILEFUSE_PTXAS");
+  return std::move(binary->bytes);
+}
+
+Expected<std::string> Compiler::emitPlans(ArrayRef<std::string> targets) {
+  json::Array functions = state->interface;
+  for (auto [function, signature] : llvm::enumerate(functions)) {
+    for (auto [variant, entry] :
+         llvm::enumerate(*signature.getAsObject()->getArray("variants"))) {
+      json::Object plans;
+      for (const std::string &target : targets) {
+        Expected<json::Value> plan = state->plan(function, variant, target);
+        if (!plan)
+          return plan.takeError();
+        plans[target] = std::move(*plan);
+      }
+      (*entry.getAsObject())["plans"] = std::move(plans);
+    }
+  }
+  return formatJson(json::Object{{"functions", std::move(functions)}});
+}
+
+Expected<CompiledVariant> Compiler::compile(size_t function, size_t variant,
+                                            StringRef target) {
+  Lowering lowering;
+  if (llvm::Error error =
+          state->lower(function, variant, target, Stage::Llvm, lowering))
+    return error;
+  Expected<json::Value> plan = state->getPlan(lowering);
+  if (!plan)
+    return plan.takeError();
+  Expected<Binary> binary = lowering.backend->emitBinary(*lowering.code);
+  if (!binary)
+    return binary.takeError();
+
+  CompiledVariant compiled{.plan = toText(*plan)};
+  for (auto kernel : getOnlyFunction(*lowering.tiles).getOps<tile::KernelOp>())
+    compiled.kernels.push_back(describeKernel(kernel));
+  addBinary(std::move(*binary), compiled);
+  return compiled;
+}
+
+std::vector<std::string> Compiler::getTargets() {
+  std::vector<std::string> names;
+  for (const tile::Chip &chip : tile::Chip::all())
+    names.push_back(chip.name.str());
+  return names;
+}
+
+std::string Compiler::getToolchainIdentity(StringRef target) {
+  // Where this fails, compiling fails too, and nothing gets cached.
+  Expected<std::unique_ptr<Backend>> backend = createBackend(target);
+  return backend ? (*backend)->identity() : llvm::toString(backend.takeError());
+}
+
+} // namespace tilefuse

@@ -1,0 +1,35 @@
+#include "runtime/jit/Bundler.h"
+
+#include "codegen/Compiler.h"
+#include "runtime/launcher/Bundle.h"
+
+namespace tilefuse {
+
+llvm::Expected<Code> compileCode(Compiler &compiler, size_t function,
+                                 size_t variant, llvm::StringRef target) {
+  auto compiled = compiler.compile(function, variant, target);
+  if (!compiled)
+    return compiled.takeError();
+  return Code{std::move(compiled->plan), std::move(compiled->binary),
+              std::move(compiled->assembly)};
+}
+
+llvm::Expected<std::string> buildBundle(Compiler &compiler,
+                                        llvm::ArrayRef<std::string> targets) {
+  Sections sections{{interfaceSection, compiler.getInterface()}};
+  for (const std::string &target : targets) {
+    for (auto [function, info] : llvm::enumerate(compiler.getFunctions())) {
+      for (size_t variant = 0; variant < info.variants.size(); ++variant) {
+        llvm::Expected<Code> code =
+            compileCode(compiler, function, variant, target);
+        if (!code)
+          return code.takeError();
+        addCode(sections, getSectionPrefix(target, function, variant),
+                std::move(*code));
+      }
+    }
+  }
+  return packSections(sections);
+}
+
+} // namespace tilefuse

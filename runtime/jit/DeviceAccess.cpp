@@ -1,0 +1,174 @@
+#include "runtime/jit/DeviceAccess.h"
+
+#include "runtime/launcher/CudaDevice.h"
+#include "runtime/launcher/HostDevice.h"
+
+#include "llvm/Support/MathExtras.h"
+#include "llvm/TargetParser/Host.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+namespace tilefuse {
+namespace {
+
+constexpr size_t bufferAlignment = 256;
+
+bool isHost(DLDevice device) { return device.device_type == kDLCPU; }
+
+uint64_t toAddress(const void *pointer) {
+  return reinterpret_cast<uintptr_t>(pointer);
+}
+
+/// Runs `work`, which takes the driver and gives its error, on a GPU.
+template <typename Work>
+llvm::Error onGpu(DLDevice device, const std::string &action, Work work) {
+  const Status status = [&] {
+    if (Result<Device *> usable = Device::get(device); usable.failed())
+      return usable.takeStatus();
+    CudaDevice &gpu = **CudaDevice::get(device.device_id);
+    const cuda::Driver &driver = gpu.getDriver();
+    return gpu.inContext([&] {
+      return driver.check(work(driver), action, " on ", getDeviceName(device));
+    });
+  }();
+  return status.failed() ? llvm::createStringError(status.message())
+                         : llvm::Error::success();
+}
+
+void listCudaDevices(std::vector<DeviceInfo> &devices) {
+  Result<const cuda::Driver *> driver = cuda::Driver::get();
+  if (driver.failed() || (*driver)->deviceCount == 0) {
+    devices.push_back({.device = {kDLCUDA, 0},
+                       .id = "cuda",
+                       .problem = driver.failed()
+                                      ? driver.takeStatus().message()
+                                      : "the NVIDIA driver finds no device"});
+    return;
+  }
+  for (int ordinal = 0; ordinal < (*driver)->deviceCount; ++ordinal) {
+    const DLDevice device{kDLCUDA, ordinal};
+    DeviceInfo info{.device = device, .id = getDeviceName(device)};
+    if (Result<CudaDevice *> gpu = CudaDevice::get(ordinal); gpu.failed()) {
+      info.problem = gpu.takeStatus().message();
+    } else {
+      info.target = (*gpu)->getTarget();
+      info.description =
+          concat((*gpu)->getModel(), ", ", (*gpu)->getProcessorCount(),
+                 " multiprocessors, CUDA ", (*driver)->getVersionName());
+    }
+    devices.push_back(std::move(info));
+  }
+}
+
+} // namespace
+
+std::vector<DeviceInfo> listDevices() {
+  std::vector<DeviceInfo> devices;
+  listCudaDevices(devices);
+  const Device &host = getHostDevice();
+  devices.push_back(
+      {.device = {kDLCPU, 0},
+       .id = "cpu",
+       .description = concat(llvm::sys::getHostCPUName().str(), ", ",
+                             host.getProcessorCount(), " threads"),
+       .target = host.getTarget()});
+  return devices;
+}
+
+llvm::Expected<std::unique_ptr<DeviceBuffer>>
+DeviceBuffer::allocate(DLDevice device, size_t size) {
+  // An empty buffer still gets an address.
+  const size_t padded =
+      llvm::alignTo(std::max<size_t>(size, 1), bufferAlignment);
+  const std::string action = concat("allocate ", size, " bytes");
+  uint64_t address = 0;
+  if (isHost(device)) {
+    if (padded >= size)
+      address = toAddress(std::aligned_alloc(bufferAlignment, padded));
+    if (address == 0)
+      return llvm::createStringError(concat("cannot ", action, " on cpu"));
+  } else if (llvm::Error error =
+                 onGpu(device, action, [&](const cuda::Driver &driver) {
+                   return driver.allocate(&address, std::max<size_t>(size, 1));
+                 })) {
+    return error;
+  }
+  return std::unique_ptr<DeviceBuffer>(
+      new DeviceBuffer(device, reinterpret_cast<void *>(address), size));
+}
+
+DeviceBuffer::~DeviceBuffer() {
+  if (isHost(device))
+    std::free(address);
+  else
+    llvm::consumeError(
+        onGpu(device, "free memory", [&](const cuda::Driver &driver) {
+          return driver.free(toAddress(address));
+        }));
+}
+
+llvm::Error DeviceBuffer::upload(const void *source) {
+  if (bytes == 0)
+    return llvm::Error::success();
+  if (!isHost(device))
+    return onGpu(device, "write memory", [&](const cuda::Driver &driver) {
+      return driver.copyToDevice(toAddress(address), source, bytes);
+    });
+  std::memcpy(address, source, bytes);
+  return llvm::Error::success();
+}
+
+llvm::Error DeviceBuffer::download(void *destination) const {
+  if (bytes == 0)
+    return llvm::Error::success();
+  if (!isHost(device))
+    return onGpu(device, "read memory", [&](const cuda::Driver &driver) {
+      return driver.copyToHost(destination, toAddress(address), bytes);
+    });
+  std::memcpy(destination, address, bytes);
+  return llvm::Error::success();
+}
+
+llvm::Expected<double> timeOnDevice(DLDevice device,
+                                    llvm::function_ref<llvm::Error()> enqueue) {
+  if (isHost(device)) {
+    const auto start = std::chrono::steady_clock::now();
+    if (llvm::Error error = enqueue())
+      return error;
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() -
+                                         start)
+        .count();
+  }
+
+  llvm::Error workError = llvm::Error::success();
+  float milliseconds = 0;
+  llvm::Error timerError =
+      onGpu(device, "time work", [&](const cuda::Driver &driver) {
+        cuda::Handle start = nullptr, stop = nullptr;
+        cuda::Error error = driver.createEvent(&start, 0);
+        if (error == 0)
+          error = driver.createEvent(&stop, 0);
+        if (error == 0)
+          error = driver.recordEvent(start, nullptr);
+        if (error == 0) {
+          workError = llvm::joinErrors(std::move(workError), enqueue());
+          error = driver.recordEvent(stop, nullptr);
+        }
+        if (error == 0)
+          error = driver.awaitEvent(stop);
+        if (error == 0)
+          error = driver.getElapsedTime(&milliseconds, start, stop);
+        for (cuda::Handle event : {start, stop})
+          if (event)
+            driver.destroyEvent(event);
+        return error;
+      });
+  if (llvm::Error error =
+          llvm::joinErrors(std::move(workError), std::move(timerError)))
+    return error;
+  return milliseconds * 1e-3;
+}
+
+} // namespace tilefuse

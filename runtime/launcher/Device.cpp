@@ -1,0 +1,35 @@
+#include "runtime/launcher/Device.h"
+
+#include "runtime/launcher/CudaDevice.h"
+#include "runtime/launcher/HostDevice.h"
+
+namespace tilefuse {
+
+Result<Device *> Device::get(DLDevice device) {
+  device = normalizeDevice(device);
+  if (device.device_type == kDLCPU)
+    return &getHostDevice();
+  if (device.device_type != kDLCUDA)
+    return fail(TILEFUSE_UNAVAILABLE, "cannot run on ", getDeviceName(device),
+                ": tilefuse runs on cpu and cuda devices");
+  Result<CudaDevice *> gpu = CudaDevice::get(device.device_id);
+  if (gpu.failed())
+    return gpu.takeStatus();
+  return *gpu;
+}
+
+std::string getDeviceName(DLDevice device) {
+  switch (device.device_type) {
+  case kDLCPU:
+    return "cpu";
+  case kDLCUDA:
+    return concat("cuda:", device.device_id);
+  case kDLROCM:
+    return concat("rocm:", device.device_id);
+  default:
+    return concat("a device of DLPack type ",
+                  static_cast<int>(device.device_type));
+  }
+}
+
+} // namespace tilefuse

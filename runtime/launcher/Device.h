@@ -1,0 +1,75 @@
+// What the launcher needs from each kind of device.
+#ifndef TILEFUSE_RUNTIME_LAUNCHER_DEVICE_H
+#define TILEFUSE_RUNTIME_LAUNCHER_DEVICE_H
+
+#include "runtime/launcher/Plan.h"
+#include "runtime/launcher/Status.h"
+
+namespace tilefuse {
+
+/// One variant, compiled for one target.
+struct Code {
+  std::string plan;
+  /// Either may be empty. A driver compiles the assembly if it cannot use the
+  /// binary.
+  std::string binary;
+  std::string assembly;
+};
+
+/// A call that has passed its checks.
+struct Launch {
+  /// The values of the plan's program.
+  int64_t *values;
+  void *stream;
+  /// The elements of all tensors, as a rough measure of the work.
+  int64_t elementCount;
+};
+
+/// A plan's kernels, loaded on a device. Safe to use from many threads.
+class Executable {
+public:
+  virtual ~Executable() = default;
+
+  /// Does now whatever a launch from this thread would have to allocate.
+  virtual Status prepare() const = 0;
+  /// Runs or enqueues the kernels in order. Refuses before the first of them if
+  /// a size is beyond the device's limits.
+  virtual Status launch(const Launch &launch) const = 0;
+};
+
+/// Devices live as long as the process.
+class Device {
+public:
+  /// Loads the device's driver on first use.
+  static Result<Device *> get(DLDevice device);
+
+  virtual const char *getTarget() const = 0;
+  /// CPU threads, or a GPU's multiprocessors.
+  virtual int64_t getProcessorCount() const = 0;
+  /// `plan` must outlive the executable.
+  virtual Result<std::unique_ptr<Executable>> load(const Plan &plan,
+                                                   Code code) = 0;
+
+protected:
+  ~Device() = default;
+};
+
+/// The device that computes on memory of the given kind.
+inline DLDevice normalizeDevice(DLDevice device) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost)
+    return {kDLCPU, 0};
+  if (device.device_type == kDLCUDAManaged)
+    return {kDLCUDA, device.device_id};
+  return device;
+}
+
+inline bool isSameDevice(DLDevice a, DLDevice b) {
+  return a.device_type == b.device_type && a.device_id == b.device_id;
+}
+
+/// As PyTorch writes it: "cpu", "cuda:1".
+std::string getDeviceName(DLDevice device);
+
+} // namespace tilefuse
+
+#endif // TILEFUSE_RUNTIME_LAUNCHER_DEVICE_H

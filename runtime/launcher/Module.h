@@ -1,0 +1,93 @@
+// Modules and their functions: the objects behind the C API.
+#ifndef TILEFUSE_RUNTIME_LAUNCHER_MODULE_H
+#define TILEFUSE_RUNTIME_LAUNCHER_MODULE_H
+
+#include "runtime/launcher/Device.h"
+#include "runtime/launcher/Signature.h"
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+
+namespace tilefuse {
+
+class Binding;
+
+/// Where a module's code comes from: a bundle, or the compiler.
+class CodeSource {
+public:
+  virtual ~CodeSource() = default;
+  /// Called from many threads, and once for each device that needs the code.
+  virtual Result<Code> getCode(size_t function, size_t variant,
+                               const std::string &target) = 0;
+};
+
+class Function {
+public:
+  Function(Signature signature, size_t position, CodeSource &source);
+
+  const Signature &getSignature() const { return signature; }
+  /// The arguments, then the results.
+  std::span<const tilefuse_parameter> getParameters() const {
+    return parameters;
+  }
+
+  // The C functions of the same names say what these do.
+  Status getResultShapes(const tilefuse_call &call,
+                         std::span<int64_t> extents) const;
+  Status getWorkspaceSize(const tilefuse_call &call, size_t &size) const;
+  Status getWorkspaceBound(const tilefuse_call &call, size_t &size) const;
+  Status prepare(const tilefuse_call &call) const;
+  Status launch(const tilefuse_call &call) const;
+
+private:
+  struct LoadedVariant {
+    Device *device = nullptr;
+    Plan plan;
+    std::unique_ptr<Executable> executable;
+    /// The same variant on another device.
+    const LoadedVariant *next = nullptr;
+  };
+
+  Result<const LoadedVariant *> getLoaded(size_t variant, Device &device) const;
+  Result<const LoadedVariant *> load(size_t variant, Device &device) const;
+
+  /// Checks the call, evaluates its plan, and passes both to `use`, unless the
+  /// results are all empty.
+  template <typename Use>
+  Status withPlan(const tilefuse_call &call, Use use) const;
+
+  Signature signature;
+  std::vector<tilefuse_parameter> parameters;
+  size_t position;
+  CodeSource &source;
+
+  /// A list for each variant. They only grow, so launches read without a lock.
+  mutable std::vector<std::atomic<const LoadedVariant *>> loaded;
+  mutable std::mutex loading;
+  mutable std::vector<std::unique_ptr<LoadedVariant>> owned;
+};
+
+class Module {
+public:
+  Module(std::vector<Signature> signatures, std::unique_ptr<CodeSource> source);
+
+  static Result<std::unique_ptr<Module>> fromBundle(std::string_view bytes);
+
+  const std::deque<Function> &getFunctions() const { return functions; }
+
+private:
+  std::unique_ptr<CodeSource> source;
+  std::deque<Function> functions;
+};
+
+/// Defined by the JIT in libtilefuse, and as a refusal in the launcher library.
+Result<std::unique_ptr<Module>> compileModule(std::string_view source,
+                                              const std::string &sourceName);
+
+/// The counter behind tilefuse_read_counter.
+std::atomic<uint64_t> &getCounter(tilefuse_counter counter);
+
+} // namespace tilefuse
+
+#endif // TILEFUSE_RUNTIME_LAUNCHER_MODULE_H

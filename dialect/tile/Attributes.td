@@ -65,6 +65,10 @@ def Tile_ViewType : TypeDef<Tile_Dialect, "View"> {
     int64_t getElementBytes() const { return storageBytes(getElementType()); }
     /// The last axis whose stride is known to be 1.
     std::optional<int64_t> getUnitAxis() const;
+    /// Whether a copy engine can move boxes of it.
+    bool hasAlignedRows() const {
+      return getUnitAxis() == getRank() - 1 && getAlignment() >= 16;
+    }
   }];
 }
 

@@ -26,6 +26,7 @@ ArrayRef<Chip> Chip::all() {
        .registers = 65536,
        .maxThreadRegisters = 255,
        .maxCluster = 8,
+       .cacheBytes = 50 << 20,
        .hasBulkCopy = true,
        .matrix = &wgmma},
       {.name = "gfx942",
@@ -34,7 +35,8 @@ ArrayRef<Chip> Chip::all() {
        .maxThreads = 1024,
        .sharedBytes = 65536,
        .registers = 131072,
-       .maxThreadRegisters = 256},
+       .maxThreadRegisters = 256,
+       .cacheBytes = 4 << 20},
   };
   return chips;
 }

@@ -46,6 +46,8 @@ struct Chip {
   int64_t maxCluster = 1;
   /// The widest access of one thread.
   int64_t vectorBytes = 16;
+  /// The cache that all multiprocessors share.
+  int64_t cacheBytes = 0;
   /// Whether a copy engine moves boxes between global and shared memory.
   bool hasBulkCopy = false;
   const MatrixInstruction *matrix = nullptr;

@@ -1,0 +1,89 @@
+// Decides whether a block of scores is empty, full or partial.
+//
+// Integer arithmetic on positions is bounded by intervals in the attention
+// kernel itself. What intervals cannot follow, a tensor read or a float, is
+// summarised by an earlier kernel as its least and greatest value in each
+// block. `id[query] == id[key]` takes two summaries of linear size. Only a read
+// or a float that depends on query and key at once takes one for each pair of
+// blocks.
+
+#ifndef TILEFUSE_LOWERING_ATTENTION_BLOCKMASK_H
+#define TILEFUSE_LOWERING_ATTENTION_BLOCKMASK_H
+
+#include "lowering/attention/Intervals.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <bitset>
+
+namespace tilefuse {
+
+/// The sizes of an attention, as i64 values of the plan, and of its blocks.
+struct BlockGrid {
+  mlir::Value batch, heads, queryLength, keyLength;
+  mlir::Value queryBlocks, keyBlocks;
+  int64_t rows, columns;
+};
+
+/// One block of scores, in i32 values of a kernel.
+struct BlockIndex {
+  mlir::Value batch, head, query, key;
+};
+
+/// The positions in a block, with queries along rows and keys along columns.
+Runs runsOf(TileBuilder &builder, const BlockGrid &grid, BlockIndex block);
+
+class BlockMask {
+public:
+  /// Appends the summary kernels of `region`, which may be empty, to the plan.
+  BlockMask(TileBuilder &builder, mlir::Region &region,
+            const mlir::IRMapping &lowered, const BlockGrid &grid,
+            llvm::StringRef name);
+
+  /// The last key block below `limit` that may be visible, or -1.
+  mlir::Value findVisible(BlockIndex block, mlir::Value limit);
+
+  /// Sets hidden scores, and those past the last key, to minus infinity.
+  mlir::Value hide(mlir::Value scores, BlockIndex block);
+
+  /// A column that is false for the keys that the mask hides from every query,
+  /// or null. Their values must not be used: zero times NaN is NaN.
+  mlir::Value usedKeys(BlockIndex block);
+
+private:
+  struct Traits {
+    /// The positions that a value depends on.
+    std::bitset<6> positions;
+    /// Whether it rests on a varying read or float, which has no interval.
+    bool opaque = false;
+    /// Whether one such thing depends on query and key at once.
+    bool opaqueInPairs = false;
+
+    bool varies() const { return positions[Query] || positions[Key]; }
+    bool variesInPairs() const { return positions[Query] && positions[Key]; }
+  };
+  Traits traitsOf(mlir::Value value);
+
+  void collectKeyConditions(mlir::Value condition);
+  void summarizeLeaves(mlir::Value value, llvm::DenseSet<mlir::Value> &seen);
+  mlir::Value summarize(mlir::Value value);
+  Values summaryCoordinates(mlir::Value value, BlockIndex block, int64_t end);
+  /// Bounds on the conjunction of `conditions`.
+  Interval bound(llvm::ArrayRef<mlir::Value> conditions, BlockIndex block);
+  mlir::Value conjoin(llvm::ArrayRef<mlir::Value> conditions, const Runs &runs,
+                      mlir::Value first);
+
+  TileBuilder &b;
+  const mlir::IRMapping &lowered;
+  BlockGrid grid;
+  std::string name;
+  /// What the region yields, if there is one; and the parts of that
+  /// conjunction that do not depend on the query.
+  Values visible, keyConditions;
+  llvm::DenseMap<mlir::Value, Traits> traits;
+  llvm::DenseMap<mlir::Value, mlir::Value> summaries;
+};
+
+} // namespace tilefuse
+
+#endif

@@ -33,9 +33,7 @@ static Type *elementType(Value *value) {
   return value->getType()->getScalarType();
 }
 
-/// The bits of a float. Looking through casts leaves no bf16 value in code
-/// that only moves bits around.
-static Value *bitsOf(IRBuilder<> &builder, Value *value) {
+Value *bitsOfFloat(IRBuilder<> &builder, Value *value) {
   Type *type = withElement(
       value, builder.getIntNTy(value->getType()->getScalarSizeInBits()));
   if (auto *cast = dyn_cast<BitCastInst>(value);
@@ -86,7 +84,7 @@ Value *ScalarEmitter::widen(Value *value) {
   Type *single = withElement(value, builder.getFloatTy());
   if (element->isHalfTy() || unit.hasBFloatValues)
     return builder.CreateFPExt(value, single);
-  Value *bits = builder.CreateZExt(bitsOf(builder, value),
+  Value *bits = builder.CreateZExt(bitsOfFloat(builder, value),
                                    withElement(value, builder.getInt32Ty()));
   return builder.CreateBitCast(builder.CreateShl(bits, 16), single);
 }
@@ -147,8 +145,8 @@ Value *ScalarEmitter::emitSelect(Value *condition, Value *lhs, Value *rhs) {
   if (!elementType(lhs)->is16bitFPTy() || unit.hasBFloatValues)
     return builder.CreateSelect(condition, lhs, rhs);
   return builder.CreateBitCast(builder.CreateSelect(condition,
-                                                    bitsOf(builder, lhs),
-                                                    bitsOf(builder, rhs)),
+                                                    bitsOfFloat(builder, lhs),
+                                                    bitsOfFloat(builder, rhs)),
                                lhs->getType());
 }
 
@@ -161,7 +159,7 @@ Value *ScalarEmitter::emitCast(mlir::Operation *op, Value *operand) {
   if (isa<arith::ExtUIOp, arith::TruncIOp, arith::IndexCastUIOp>(op))
     return builder.CreateZExtOrTrunc(operand, type);
   if (isa<arith::BitcastOp>(op))
-    return builder.CreateBitCast(bitsOf(builder, operand), type);
+    return builder.CreateBitCast(bitsOfFloat(builder, operand), type);
   if (auto truncation = dyn_cast<arith::TruncFOp>(op)) {
     constexpr auto nearest = arith::RoundingMode::to_nearest_even;
     if (truncation.getRoundingmode().value_or(nearest) != nearest)

@@ -28,6 +28,10 @@ struct FloatUnit;
 /// Null for a type that no target computes in.
 llvm::Type *convertScalarType(mlir::Type type, llvm::LLVMContext &context);
 
+/// The bits of a float, as an integer. It looks through casts, which leaves no
+/// bf16 value in code that only moves bits around.
+llvm::Value *bitsOfFloat(llvm::IRBuilder<> &builder, llvm::Value *value);
+
 /// Operands are LLVM scalars, or fixed vectors of one length.
 class ScalarEmitter {
 public:

@@ -1,0 +1,196 @@
+#include "codegen/host/Sweep.h"
+
+#include "codegen/host/Elements.h"
+
+using namespace llvm;
+
+namespace tilefuse::host {
+namespace {
+
+class Sweep {
+public:
+  Sweep(Frame &frame, ArrayRef<Sink> sinks, ArrayRef<mlir::Value> tiles)
+      : frame(frame), builder(frame.builder), sinks(sinks), tiles(tiles),
+        shape(tile::shapeOf(sinks.front().source.getType())),
+        dimension(vectorDimension(shape)), size(shape[dimension]),
+        lanes(frame.lanesFor(size)),
+        ways(std::clamp<int64_t>(bit_floor<uint64_t>(size / lanes / 4), 1, 4)) {
+  }
+
+  /// Emits the loops over the dimensions that `index` does not have yet.
+  void emitNest(const Values &index) {
+    if (index.size() == shape.size())
+      return emitRow(index);
+    int64_t trips = std::ssize(index) == dimension ? 1 : shape[index.size()];
+    frame.repeat(trips, 1, [&](Value *counter) {
+      Values longer = index;
+      longer.push_back(counter);
+      emitNest(longer);
+    });
+  }
+
+private:
+  bool reducesLanes(const Sink &sink) const {
+    return sink.reduction && sink.buffer.shape[dimension] != size;
+  }
+
+  Value *accumulate(const Sink &sink, Value *total, Value *value) {
+    return frame.accumulate(*sink.reduction, sink.buffer.element, total, value);
+  }
+
+  Value *identity(const Sink &sink, int64_t count) {
+    return frame.identity(*sink.reduction, sink.buffer.element, count);
+  }
+
+  /// Computes all that is uniform, and returns how many positions from the
+  /// start of the row need no mask, in whole vectors.
+  Value *prepareRow(Row &row) {
+    Value *interior = builder.getInt64(size);
+    auto include = [&](mlir::Operation *access) {
+      const Row::Span &span = row.locate(Access::of(access));
+      Value *end = builder.CreateSelect(builder.CreateIsNull(span.first),
+                                        span.end, builder.getInt64(0));
+      interior = builder.CreateBinaryIntrinsic(Intrinsic::smin, interior, end);
+    };
+    for (mlir::Value tile : tiles) {
+      if (row.isUniform(tile))
+        row.evaluate(tile);
+      else if (tile.getDefiningOp<tile::LoadOp>() &&
+               !frame.buffers.contains(tile))
+        include(tile.getDefiningOp());
+    }
+    for (const Sink &sink : sinks)
+      if (sink.store)
+        include(sink.store);
+    return builder.CreateAnd(interior, builder.getInt64(-lanes));
+  }
+
+  void emitRow(const Values &index) {
+    Row row(frame, index, dimension);
+    Value *interior = prepareRow(row);
+    Value *begin = builder.getInt64(0), *end = builder.getInt64(size);
+    if (lanes == 1) {
+      emitVector(row, begin, /*isInterior=*/false, {});
+      return;
+    }
+
+    Values totals;
+    for (const Sink &sink : sinks)
+      if (reducesLanes(sink))
+        totals.append(ways, identity(sink, lanes));
+    auto emitRange = [&](Value *from, Value *to, bool isInterior) {
+      if (from != to)
+        totals =
+            frame.loop(from, to, builder.getInt64(lanes), totals,
+                       [&](Value *position, const Values &carried) {
+                         return emitVector(row, position, isInterior, carried);
+                       });
+    };
+    if (size < lanes)
+      interior = begin;
+    emitRange(begin, interior, true);
+    emitRange(interior, end, false);
+
+    ArrayRef<Value *> remaining = totals;
+    for (const Sink &sink : sinks) {
+      if (!reducesLanes(sink))
+        continue;
+      addToBuffer(sink, index, reduceLanes(sink, remaining.take_front(ways)),
+                  1);
+      remaining = remaining.drop_front(ways);
+    }
+  }
+
+  /// Returns the new totals. Those of one sink take turns, so that an addition
+  /// need not wait for the one before, and the order of summation is the same
+  /// wherever the interior ends.
+  Values emitVector(Row &row, Value *position, bool isInterior,
+                    ArrayRef<Value *> totals) {
+    Lanes vector(row, position, lanes, isInterior);
+    for (mlir::Value tile : tiles)
+      vector.evaluate(tile);
+
+    Values next;
+    for (const Sink &sink : sinks) {
+      Value *value = vector.evaluate(sink.source);
+      if (sink.store) {
+        vector.store(sink.store);
+      } else if (!sink.reduction) {
+        frame.write(
+            sink.buffer, vector.getIndex(),
+            frame.convert(value, sink.source.getType(), sink.buffer.element));
+      } else if (!reducesLanes(sink)) {
+        addToBuffer(sink, vector.getIndex(), value, lanes);
+      } else {
+        if (!isInterior && size % lanes != 0)
+          value = builder.CreateSelect(vector.isBefore(builder.getInt64(size)),
+                                       value, identity(sink, lanes));
+        append_range(next, totals.slice(1, ways - 1));
+        next.push_back(accumulate(sink, totals.front(), value));
+        totals = totals.drop_front(ways);
+      }
+    }
+    return next;
+  }
+
+  Value *reduceLanes(const Sink &sink, ArrayRef<Value *> totals) {
+    Value *total = totals.front();
+    for (Value *other : totals.drop_front())
+      total = accumulate(sink, total, other);
+    for (int half = lanes / 2; half > 0; half /= 2) {
+      auto slice = [&](int first) {
+        return builder.CreateShuffleVector(total,
+                                           to_vector(seq(first, first + half)));
+      };
+      total = half > 1
+                  ? accumulate(sink, slice(0), slice(half))
+                  : accumulate(sink, builder.CreateExtractElement(total, 0UL),
+                               builder.CreateExtractElement(total, 1));
+    }
+    return total;
+  }
+
+  /// Reduces over the outer dimensions, in the buffer itself.
+  void addToBuffer(const Sink &sink, ArrayRef<Value *> index, Value *value,
+                   int64_t count) {
+    Value *isFirst = nullptr;
+    for (auto [axis, position] : enumerate(index)) {
+      if (static_cast<int64_t>(axis) == dimension ||
+          sink.buffer.shape[axis] == shape[axis])
+        continue;
+      Value *atStart = builder.CreateIsNull(position);
+      isFirst = isFirst ? builder.CreateAnd(isFirst, atStart) : atStart;
+    }
+    if (isFirst)
+      value = accumulate(
+          sink,
+          builder.CreateSelect(isFirst, identity(sink, count),
+                               frame.read(sink.buffer, index, count)),
+          value);
+    frame.write(sink.buffer, index, value);
+  }
+
+  Frame &frame;
+  IRBuilder<> &builder;
+  ArrayRef<Sink> sinks;
+  ArrayRef<mlir::Value> tiles;
+  tile::Index shape;
+  int64_t dimension, size, lanes;
+  /// How many totals each reduction along the lanes has.
+  int64_t ways;
+};
+
+} // namespace
+
+SmallVector<mlir::Value> Sink::getInputs() const {
+  if (store)
+    return store->getOperands();
+  return {source};
+}
+
+void emitSweep(Frame &frame, ArrayRef<Sink> sinks,
+               ArrayRef<mlir::Value> tiles) {
+  Sweep(frame, sinks, tiles).emitNest({});
+}
+
+} // namespace tilefuse::host

@@ -34,10 +34,7 @@ function(tilefuse_api_library target file alias)
     LINKER:--version-script=${exports},--icf=all,--build-id,-z,nodelete,--as-needed)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${file} EXPORT_NAME ${alias} LINK_DEPENDS ${exports})
-  # A wheel cannot hold the links that a versioned name needs.
-  if(NOT SKBUILD)
-    set_target_properties(${target} PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
-  endif()
+  set_target_properties(${target} PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
   install(TARGETS ${target} EXPORT tilefuse COMPONENT sdk)
 endfunction()
 

@@ -1,0 +1,43 @@
+# The Python package: importable from build/python, and the wheel's contents as component "python".
+
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "The wheel needs Python's headers (Debian's python3-dev)")
+  endif()
+  message(STATUS "Python's headers were not found, so the Python package is not built")
+  return()
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/python/tilefuse)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(tilefuse-python MODULE ${sources})
+target_include_directories(tilefuse-python PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_definitions(tilefuse-python PRIVATE Py_LIMITED_API=0x030A0000 PY_SSIZE_T_CLEAN)
+target_link_libraries(tilefuse-python PRIVATE tilefuse_shared Python::Module)
+set_target_properties(tilefuse-python PROPERTIES
+  PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
+  LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
+add_dependencies(tilefuse-python tilefuse_launcher)
+
+# Links, so that an edit to the Python source needs no build.
+file(MAKE_DIRECTORY ${package})
+file(GLOB files CONFIGURE_DEPENDS tilefuse/*.py tilefuse/*.pyi tilefuse/py.typed)
+foreach(file ${files} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  cmake_path(GET file FILENAME name)
+  file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
+endforeach()
+
+set(only_in_wheel COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS tilefuse-python DESTINATION tilefuse ${only_in_wheel})
+if(TARGET tilefuse-driver)
+  add_dependencies(tilefuse-python tilefuse-driver)
+  install(TARGETS tilefuse-driver DESTINATION tilefuse/bin ${only_in_wheel})
+endif()
+install(TARGETS tilefuse_shared tilefuse_launcher
+  LIBRARY DESTINATION tilefuse/lib NAMELINK_SKIP ${only_in_wheel})
+install(FILES ${files} DESTINATION tilefuse ${only_in_wheel})
+install(FILES ../tilefuse.h DESTINATION tilefuse/include ${only_in_wheel})
+install(FILES ${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h
+  DESTINATION tilefuse/include/tilefuse ${only_in_wheel})

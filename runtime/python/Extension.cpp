@@ -1,0 +1,142 @@
+// The module tilefuse._native. Its interface is in tilefuse/_native.pyi.
+#include "runtime/python/Call.h"
+
+using namespace tilefuse::python;
+
+namespace {
+struct LoadedModule {
+  tilefuse_module *module = nullptr;
+  /// A stream or a CUDA graph may then refer to its kernels at any later time.
+  bool hasRunOnGpu = false;
+};
+} // namespace
+
+static constexpr char capsuleName[] = "tilefuse.module";
+
+static LoadedModule *unwrap(PyObject *capsule) {
+  return static_cast<LoadedModule *>(
+      PyCapsule_GetPointer(capsule, capsuleName));
+}
+
+static void freeModule(PyObject *capsule) {
+  std::unique_ptr<LoadedModule> loaded(unwrap(capsule));
+  if (!loaded->hasRunOnGpu)
+    tilefuse_free_module(loaded->module);
+}
+
+static PyObject *describeParameter(const tilefuse_parameter &parameter) {
+  PyObject *shape = parameter.kind != TILEFUSE_TENSOR
+                        ? Py_NewRef(Py_None)
+                        : makeTuple(parameter.rank, [&](size_t axis) {
+                            return PyLong_FromLongLong(parameter.shape[axis]);
+                          });
+  return Py_BuildValue("(siiN)", parameter.name, parameter.dtype.code,
+                       parameter.dtype.bits, shape);
+}
+
+static PyObject *describeFunction(const tilefuse_function *function) {
+  PyObject *arguments =
+      makeTuple(tilefuse_argument_count(function), [&](size_t index) {
+        return describeParameter(*tilefuse_argument_at(function, index));
+      });
+  if (!arguments)
+    return nullptr;
+  PyObject *results =
+      makeTuple(tilefuse_result_count(function), [&](size_t index) {
+        return describeParameter(*tilefuse_result_at(function, index));
+      });
+  return Py_BuildValue("(sNN)", tilefuse_function_name(function), arguments,
+                       results);
+}
+
+static PyObject *compile(PyObject *, PyObject *arguments) {
+  const char *source;
+  Py_ssize_t size;
+  tilefuse_compile_options options = {};
+  options.struct_size = sizeof(options);
+  if (!PyArg_ParseTuple(arguments, "y#y", &source, &size, &options.source_name))
+    return nullptr;
+
+  auto *loaded = new LoadedModule;
+  Object capsule(PyCapsule_New(loaded, capsuleName, freeModule));
+  if (!capsule) {
+    delete loaded;
+    return nullptr;
+  }
+  if (!succeeded(withoutGil([&] {
+        return tilefuse_compile(source, size, &options, &loaded->module);
+      })))
+    return nullptr;
+  PyObject *functions =
+      makeTuple(tilefuse_function_count(loaded->module), [&](size_t index) {
+        return describeFunction(tilefuse_function_at(loaded->module, index));
+      });
+  return Py_BuildValue("(ON)", capsule.get(), functions);
+}
+
+static PyObject *call(PyObject *, PyObject *const *given, Py_ssize_t count) {
+  enum { Module, Index, Arguments, Out, Allocator, Like, Launch, Count };
+  if (count != Count)
+    return PyErr_Format(PyExc_TypeError, "call takes %d arguments", Count);
+  LoadedModule *loaded = unwrap(given[Module]);
+  if (!loaded)
+    return nullptr;
+  const tilefuse_function *function =
+      tilefuse_function_at(loaded->module, PyLong_AsSize_t(given[Index]));
+  if (!function)
+    return PyErr_Format(PyExc_IndexError, "no such function");
+
+  Call call(function, given[Allocator], given[Like]);
+  if (!call.setArguments(given[Arguments]))
+    return nullptr;
+  Object results = given[Out] == Py_None ? call.allocateResults()
+                                         : Object(Py_NewRef(given[Out]));
+  if (!results || !call.setResults(results.get()))
+    return nullptr;
+  if (given[Launch] != Py_True)
+    return call.prepare() ? results.release() : nullptr;
+  loaded->hasRunOnGpu |= !call.isOnCpu();
+  return call.launch() ? results.release() : nullptr;
+}
+
+static PyObject *setThreadCount(PyObject *, PyObject *number) {
+  size_t count = PyLong_AsSize_t(number);
+  if (PyErr_Occurred())
+    return nullptr;
+  withoutGil([&] {
+    tilefuse_set_thread_count(count);
+    return TILEFUSE_OK;
+  });
+  return Py_NewRef(Py_None);
+}
+
+static PyObject *readCounters(PyObject *, PyObject *) {
+  return makeTuple(TILEFUSE_LAUNCHES + 1, [](size_t counter) {
+    return PyLong_FromUnsignedLongLong(
+        tilefuse_read_counter(static_cast<tilefuse_counter>(counter)));
+  });
+}
+
+static PyObject *getVersion(PyObject *, PyObject *) {
+  return PyUnicode_FromString(tilefuse_version());
+}
+
+PyMODINIT_FUNC PyInit__native() {
+  static PyMethodDef methods[] = {
+      {"compile", compile, METH_VARARGS, nullptr},
+      {"call",
+       reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
+       METH_FASTCALL, nullptr},
+      {"set_thread_count", setThreadCount, METH_O, nullptr},
+      {"counters", readCounters, METH_NOARGS, nullptr},
+      {"version", getVersion, METH_NOARGS, nullptr},
+      {}};
+  static PyModuleDef definition = {PyModuleDef_HEAD_INIT,  "tilefuse._native",
+                                   /*m_doc=*/nullptr,
+                                   /*m_size=*/0,           methods,
+                                   /*m_slots=*/nullptr,
+                                   /*m_traverse=*/nullptr,
+                                   /*m_clear=*/nullptr,
+                                   /*m_free=*/nullptr};
+  return PyModule_Create(&definition);
+}

@@ -1,0 +1,33 @@
+"""What a call needs from an array library."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from . import _native
+from ._signature import Signature
+
+
+class Framework(ABC):
+    """Serves one function's calls on one library's tensors."""
+
+    _thread_count = 0
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+
+    @abstractmethod
+    def accept(
+        self, like: Any, arguments: tuple[Any, ...], out: tuple[Any, ...] | None
+    ) -> tuple[Any, ...]:
+        """Checks what DLPack cannot express, and returns the arguments to pass on."""
+
+    @abstractmethod
+    def allocate(self, like: Any, shape: tuple[int, ...], index: int | None) -> Any:
+        """Makes result `index`, or bytes of workspace for None, on the device of `like`."""
+
+    @staticmethod
+    def use_threads(count: int) -> None:
+        """Sets how many threads CPU calls use. Zero stands for the default."""
+        if count != Framework._thread_count:
+            Framework._thread_count = count
+            _native.set_thread_count(count)

@@ -1,0 +1,102 @@
+"""Calling a compiled function."""
+
+import sys
+from typing import Any
+
+from . import _native
+from ._framework import Framework
+from ._signature import Parameter, Signature
+
+
+class Function:
+    """A function of a graph, callable on PyTorch tensors or NumPy arrays."""
+
+    __module__ = "tilefuse"
+
+    def __init__(self, module: object, index: int, signature: Signature) -> None:
+        self._module = module
+        self._index = index
+        self._signature = signature
+        self._frameworks: dict[type, Framework] = {}
+
+    @property
+    def name(self) -> str:
+        return self._signature.name
+
+    @property
+    def arguments(self) -> tuple[Parameter, ...]:
+        return self._signature.arguments
+
+    @property
+    def results(self) -> tuple[Parameter, ...]:
+        return self._signature.results
+
+    def __repr__(self) -> str:
+        arguments, results = (", ".join(map(str, side)) for side in (self.arguments, self.results))
+        return f"<tilefuse.Function {self.name}({arguments}) -> ({results})>"
+
+    def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
+        """Runs the function where its tensors are. Returns one result, or a tuple of several.
+
+        `out` holds tensors to write the results to, in the same form.
+        """
+        results = self._call(arguments, named, out, True)
+        return results[0] if len(results) == 1 else results
+
+    def prepare(self, /, *arguments: Any, out: Any = None, **named: Any) -> None:
+        """Checks a call and compiles what it needs, but runs nothing."""
+        self._call(arguments, named, out, False)
+
+    def _call(
+        self, arguments: tuple[Any, ...], named: dict[str, Any], out: Any, launch: bool
+    ) -> tuple[Any, ...]:
+        signature = self._signature
+        if named or len(arguments) != len(signature.arguments):
+            arguments = signature.bind(arguments, named)
+        for position in signature.scalar_positions:
+            if not isinstance(arguments[position], (int, float)):
+                arguments = self._with_number(arguments, position)
+        if out is not None:
+            out = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+            if len(out) != len(signature.results):
+                raise signature.error(
+                    f"out: expected {len(signature.results)} tensors, got {len(out)}"
+                )
+
+        if signature.tensor_positions:
+            like = arguments[signature.tensor_positions[0]]
+        else:
+            like = out[0] if out else None
+        framework = self._frameworks.get(type(like)) or self._add_framework(like)
+        arguments = framework.accept(like, arguments, out)
+        return _native.call(
+            self._module, self._index, arguments, out, framework.allocate, like, launch
+        )
+
+    def _with_number(self, arguments: tuple[Any, ...], position: int) -> tuple[Any, ...]:
+        """Turns a NumPy scalar into Python's. A tensor is refused, as reading it would wait."""
+        value = arguments[position]
+        numpy = sys.modules.get("numpy")
+        if not (numpy and isinstance(value, numpy.generic)):
+            label = self._signature.argument_label(position)
+            raise self._signature.wrong_kind(label, "a number", value)
+        return (*arguments[:position], value.item(), *arguments[position + 1 :])
+
+    def _add_framework(self, like: object) -> Framework:
+        # Whoever passes a tensor has imported its framework already.
+        torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+        positions = self._signature.tensor_positions
+        framework: Framework
+        if torch and isinstance(like, torch.Tensor):
+            from ._torch import Torch
+
+            framework = Torch(self._signature)
+        elif not positions or (numpy and isinstance(like, numpy.ndarray)):
+            from ._numpy import NumPy
+
+            framework = NumPy(self._signature)
+        else:
+            label = self._signature.argument_label(positions[0])
+            raise self._signature.wrong_kind(label, "a torch.Tensor or a numpy.ndarray", like)
+        self._frameworks[type(like)] = framework
+        return framework

@@ -1,0 +1,50 @@
+"""From a graph's source to its functions."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import _native
+from ._errors import CompileError
+from ._function import Function
+from ._signature import Signature
+
+
+class Module:
+    """A compiled graph file, as made by `compile`. Its attributes are the file's functions."""
+
+    __module__ = "tilefuse"
+
+    def __getattr__(self, name: str) -> Function:
+        raise AttributeError(f"no function is named '{name}'; there are {', '.join(vars(self))}")
+
+    def __iter__(self) -> Iterator[Function]:
+        return iter(vars(self).values())
+
+    def __repr__(self) -> str:
+        return f"<tilefuse.Module with {', '.join(vars(self))}>"
+
+
+def _read(source_or_path: str | os.PathLike[str]) -> tuple[bytes, bytes]:
+    if isinstance(source_or_path, str) and ("\n" in source_or_path or "{" in source_or_path):
+        return source_or_path.encode(errors="replace"), b"<source>"
+    try:
+        return Path(source_or_path).read_bytes(), os.fsencode(source_or_path)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise CompileError(f"cannot read '{source_or_path}': {reason}") from error
+
+
+def compile(source_or_path: str | os.PathLike[str]) -> Module:
+    """Checks a graph and returns its functions.
+
+    A string with a line break or a brace is the source itself, and anything
+    else names a file. Machine code is made, or found in the cache, when a call
+    first shows the device and the layouts.
+    """
+    handle, functions = _native.compile(*_read(source_or_path))
+    module = Module()
+    for index, raw in enumerate(functions):
+        signature = Signature(raw)
+        vars(module)[signature.name] = Function(handle, index, signature)
+    return module

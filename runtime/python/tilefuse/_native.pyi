@@ -1,0 +1,22 @@
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+# Name, DLPack type code, bits, and the shape (None for a scalar).
+RawParameter: TypeAlias = tuple[str, int, int, tuple[int, ...] | None]
+# Name, arguments and results.
+RawFunction: TypeAlias = tuple[str, tuple[RawParameter, ...], tuple[RawParameter, ...]]
+
+def compile(source: bytes, name: bytes, /) -> tuple[object, tuple[RawFunction, ...]]: ...
+def call(
+    module: object,
+    index: int,
+    arguments: tuple[Any, ...],
+    out: tuple[Any, ...] | None,
+    allocator: Callable[[Any, tuple[int, ...], int | None], Any],
+    like: Any,
+    launch: bool,
+    /,
+) -> tuple[Any, ...]: ...
+def set_thread_count(count: int, /) -> None: ...
+def counters() -> tuple[int, int, int]: ...
+def version() -> str: ...

@@ -1,0 +1,72 @@
+"""What a function's graph declares."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from ._errors import ArgumentError
+
+if TYPE_CHECKING:
+    from ._native import RawFunction, RawParameter
+
+_DLPACK_KINDS = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool"}
+
+
+class Parameter(NamedTuple):
+    """An argument or a result of a function."""
+
+    name: str
+    dtype: str
+    """The element type as PyTorch and NumPy name it, such as "bfloat16"."""
+    shape: tuple[int | None, ...] | None
+    """The extents, with None for those given at run time. None for a scalar."""
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.name}: {self.dtype}"
+        extents = ", ".join("?" if extent is None else str(extent) for extent in self.shape)
+        return f"{self.name}: {self.dtype}[{extents}]"
+
+
+def _read_parameter(raw: RawParameter) -> Parameter:
+    name, code, bits, extents = raw
+    shape = None if extents is None else tuple(None if size < 0 else size for size in extents)
+    return Parameter(name, _DLPACK_KINDS[code].format(bits), shape)
+
+
+class Signature:
+    def __init__(self, raw: RawFunction) -> None:
+        self.name = raw[0]
+        self.arguments = tuple(map(_read_parameter, raw[1]))
+        self.results = tuple(map(_read_parameter, raw[2]))
+        self.tensor_positions = [i for i, p in enumerate(self.arguments) if p.shape is not None]
+        self.scalar_positions = [i for i, p in enumerate(self.arguments) if p.shape is None]
+
+    def error(self, message: str) -> ArgumentError:
+        return ArgumentError(f"{self.name}: {message}")
+
+    def wrong_kind(self, what: str, expected: str, value: object) -> ArgumentError:
+        kind = type(value)
+        module = "" if kind.__module__ == "builtins" else f"{kind.__module__}."
+        return self.error(f"{what}: expected {expected}, got {module}{kind.__qualname__}")
+
+    def argument_label(self, position: int) -> str:
+        return f"argument '{self.arguments[position].name}'"
+
+    def bind(self, positional: tuple[object, ...], named: dict[str, object]) -> tuple[object, ...]:
+        """Puts all arguments in the declared order."""
+        names = [parameter.name for parameter in self.arguments]
+        if len(positional) > len(names):
+            raise self.error(
+                f"expected {len(names)} arguments ({', '.join(names)}), got {len(positional)}"
+            )
+        rest = names[len(positional) :]
+        for name in named:
+            if name not in names:
+                raise self.error(f"no argument is named '{name}'; there are {', '.join(names)}")
+            if name not in rest:
+                raise self.error(f"argument '{name}' is given twice")
+        for name in rest:
+            if name not in named:
+                raise self.error(f"argument '{name}' is missing")
+        return (*positional, *(named[name] for name in rest))

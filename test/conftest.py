@@ -1,0 +1,50 @@
+"""Options, and a scratch folder that all processes of one pytest run share."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+SCRATCH_VARIABLE = "TILEFUSE_TEST_SCRATCH"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the slow cases")
+    parser.addoption(
+        "--sanitizer",
+        action="store_true",
+        help="for compute-sanitizer: run only its sample, with no guards around tensors",
+    )
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        folder = os.environ[SCRATCH_VARIABLE] = tempfile.mkdtemp(prefix="tilefuse-test-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    scratch = Path(os.environ[SCRATCH_VARIABLE])
+    os.environ.setdefault("TILEFUSE_CACHE_DIR", str(scratch / "cache"))
+    config.crash_note = lambda test: scratch / hashlib.sha256(test.encode()).hexdigest()
+    if config.getoption("--sanitizer"):
+        # Each tensor is then an allocation of its own, whose ends the sanitizer knows.
+        os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        if config.getoption("--sanitizer"):
+            return item.get_closest_marker("sanitizer") and item.get_closest_marker("gpu")
+        return config.getoption("--long") or not item.get_closest_marker("long")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_handlecrashitem(crashitem, report, sched):
+    """Reports the note of a worker that gave up on purpose."""
+    note = sched.config.crash_note(crashitem)
+    if note.exists():
+        report.longrepr = note.read_text()

@@ -1,0 +1,86 @@
+"""The accuracy rule, and one-line descriptions of where a result breaks it.
+
+The root-mean-square error against the float64 reference is at most three times
+that of a baseline (the same formula in PyTorch's ordinary precision) plus one
+unit of rounding. The largest error has a bound too, so that one wrong element
+among millions fails.
+"""
+
+import torch
+
+RMS_FACTOR = 3
+PEAK_FACTOR = 6
+PEAK_UNITS = 4
+
+
+def ranges(indices):
+    """Writes sorted indices compactly, as in `0-7,16,20-23`."""
+    runs = []
+    for index in indices:
+        if runs and runs[-1][1] == index - 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    texts = [str(low) if low == high else f"{low}-{high}" for low, high in runs]
+    if len(texts) > 5:
+        texts = [*texts[:4], f"..({len(texts)} runs)..", texts[-1]]
+    return ",".join(texts)
+
+
+def locate(wrong):
+    """Says how many elements are marked, and which indices of each axis hold one."""
+    axes = []
+    for axis, size in enumerate(wrong.shape):
+        hit = wrong.movedim(axis, 0).reshape(size, -1).any(1)
+        axes.append(":" if hit.all() else ranges(hit.nonzero().flatten().tolist()))
+    return f"{int(wrong.sum())}/{wrong.numel()} of {list(wrong.shape)} at [{' | '.join(axes)}]"
+
+
+def describe(kind, wrong, actual, reference):
+    """Describes the first faulty draw. The tensors have a leading axis of draws."""
+    first = tuple(wrong.nonzero()[0].tolist())
+    return (
+        f"{kind}: {locate(wrong[first[0]])}; draw {first[0]} has {actual[first].item():.6g} "
+        f"for {reference[first].item():.6g} at {list(first[1:])}"
+    )
+
+
+def rms(values):
+    peak = values.abs().max()
+    return (values / peak).square().mean().sqrt() * peak if peak > 0 else peak
+
+
+def find_fault(actual, reference, baseline_error, terms=None):
+    """Returns a description of how `actual` breaks the rule, or None.
+
+    All tensors have a leading axis of draws. `terms` is the size of the terms
+    summed, for a reference that cancels to zero.
+    """
+    if not actual.is_floating_point():
+        wrong = actual != reference
+        return describe("unequal", wrong, actual, reference) if wrong.any() else None
+
+    limits = torch.finfo(actual.dtype)
+    rounded = reference.to(actual.dtype).double()
+    actual = actual.double()
+    finite = rounded.isfinite()
+    same = (actual == rounded) | (actual.isnan() & rounded.isnan())
+    wrong = (~finite | ~actual.isfinite()) & ~same
+    if wrong.any():
+        kind = "NaN" if actual[wrong].isnan().any() else "infinite"
+        return describe(
+            kind if finite[wrong].any() else "should not be finite", wrong, actual, reference
+        )
+    if not finite.any():
+        return None
+
+    error = (actual - reference).where(finite, 0).abs()
+    baseline_error = baseline_error.where(finite, 0).nan_to_num(0, 0, 0).abs()
+    size = reference.where(finite, 0).abs().clamp(min=max(terms or 0, limits.tiny))
+    typical = rms(size)
+    wrong = error > PEAK_FACTOR * baseline_error.max() + PEAK_UNITS * limits.eps * size
+    allowed = RMS_FACTOR * rms(baseline_error) + limits.eps * typical
+    summary = f"rms error {rms(error):.3g}, allowed {allowed:.3g}"
+    if wrong.any():
+        return f"{describe('wrong', wrong, actual, reference)}; {summary}"
+    return f"imprecise: {summary}" if rms(error) > allowed else None

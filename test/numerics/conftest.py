@@ -1,0 +1,67 @@
+"""Runs each case on every device, and keeps one bad kernel from hiding other results.
+
+A fault or a hang ruins the GPU context of its process. Under pytest-xdist that
+worker leaves a note and exits, its test fails with the note, and a new worker
+takes over. Without xdist the run stops there.
+"""
+
+import os
+import zlib
+
+import pytest
+import torch
+from buffers import Guarded
+from harness import HangError, wait
+
+GPU = pytest.param(
+    "cuda",
+    marks=[
+        pytest.mark.gpu,
+        pytest.mark.skipif(not torch.cuda.device_count(), reason="needs an NVIDIA GPU"),
+    ],
+)
+
+
+@pytest.fixture(params=["cpu", GPU])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=[GPU])
+def gpu(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True, scope="session")
+def environment(pytestconfig):
+    if hasattr(pytestconfig, "workerinput"):
+        torch.set_num_threads(2)
+    if pytestconfig.getoption("--sanitizer"):
+        Guarded.guard_bytes = 0
+        wait.seconds *= 20
+
+
+@pytest.fixture(autouse=True)
+def seed(request):
+    torch.default_generator.manual_seed(zlib.crc32(request.node.name.encode()))
+
+
+def find_gpu_damage(error):
+    if isinstance(error, HangError):
+        return f"hang: {error}"
+    try:
+        if torch.cuda.is_initialized():
+            wait("cuda")
+    except (RuntimeError, HangError) as damage:
+        return f"GPU fault: {str(damage).splitlines()[0]}"
+    return None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    if call.excinfo and (damage := find_gpu_damage(call.excinfo.value)):
+        if hasattr(item.config, "workerinput"):
+            item.config.crash_note(item.nodeid).write_text(damage)
+            os._exit(1)
+        item.session.shouldstop = f"{damage}; run with -n to go on past it"
+    return (yield)

@@ -1,0 +1,80 @@
+"""The plain formulas, which compute in the precision of their arguments."""
+
+import torch
+
+
+def widen(tensor):
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def affine(value, weight, bias):
+    if weight is not None:
+        value = value * widen(weight)
+    return value if bias is None else value + widen(bias)
+
+
+def rms_norm(x, weight=None, bias=None, *, epsilon=1e-5, axes=1):
+    """In float32 or wider, and not rounded."""
+    x = widen(x)
+    mean_square = x.square().mean(list(range(-axes, 0)), keepdim=True)
+    return affine(x * (mean_square + epsilon).rsqrt(), weight, bias)
+
+
+def layer_norm(x, weight=None, bias=None, *, epsilon=1e-5, axes=1):
+    """In float32 or wider, and not rounded."""
+    x = widen(x)
+    centred = x - x.mean(list(range(-axes, 0)), keepdim=True)
+    return rms_norm(centred, weight, bias, epsilon=epsilon, axes=axes)
+
+
+def softmax(x):
+    return widen(x).softmax(-1)
+
+
+NORMS = {"rms_norm": rms_norm, "layer_norm": layer_norm, "softmax": softmax}
+
+
+def product(left, right):
+    """Sums in float32 or wider and rounds once, as PyTorch does, but quickly on any CPU."""
+    return (widen(left) @ widen(right)).to(left.dtype)
+
+
+def read(tensor, *indices):
+    """Indexes a tensor as a region does: zero outside it."""
+    indices = torch.broadcast_tensors(*(torch.as_tensor(index).long() for index in indices))
+    inside = torch.ones_like(indices[0], dtype=torch.bool)
+    for index, size in zip(indices, tensor.shape, strict=True):
+        inside &= (index >= 0) & (index < size)
+    if not tensor.numel():
+        return tensor.new_zeros(inside.shape)
+    values = tensor[tuple(index * inside for index in indices)]
+    return values.where(inside, tensor.new_zeros(()))
+
+
+class Position:
+    """The arguments of a region, as tensors that broadcast to the scores."""
+
+    def __init__(self, batches, heads, queries, keys):
+        self.batch = torch.arange(batches).view(-1, 1, 1, 1)
+        self.head = torch.arange(heads).view(1, -1, 1, 1)
+        self.query = torch.arange(queries).view(1, 1, -1, 1)
+        self.key = torch.arange(keys).view(1, 1, 1, -1)
+        self.query_length, self.key_length = queries, keys
+
+
+def attention(q, k, v, *, scale=None, score=None, mask=None, round_scores=True):
+    """Returns the output and the log-sum-exp. Keys that no query sees have no effect."""
+    score_type = q.dtype if round_scores else widen(q).dtype
+    k, v = (tensor.repeat_interleave(q.shape[1] // max(k.shape[1], 1), 1) for tensor in (k, v))
+    at = Position(*q.shape[:3], k.shape[2])
+    scale = q.shape[-1] ** -0.5 if scale is None else scale
+    scores = (widen(q) @ widen(k).mT * scale).to(score_type)
+    if score:
+        scores = score(widen(scores), at).to(score_type)
+    if mask:
+        visible = mask(at).expand(scores.shape)
+        scores = scores.masked_fill(~visible, -torch.inf)
+        v = v.masked_fill(~visible.any(2)[..., None], 0)
+    log_sum_exp = widen(scores).logsumexp(-1)
+    weights = widen(scores).softmax(-1).masked_fill(log_sum_exp.isneginf()[..., None], 0)
+    return product(weights.to(v.dtype), v), log_sum_exp

@@ -1,0 +1,224 @@
+"""Score and mask regions, block skipping, and hard numbers."""
+
+import functools
+
+import pytest
+import torch
+from attention_case import Attention
+from formulas import Position, read
+from graphs import label
+from harness import expect, launch
+from layouts import bf16, broadcast, f16, f32, f64, misaligned, normal, transposed
+from torch.overrides import TorchFunctionMode
+from variants import (
+    VARIANTS,
+    Variant,
+    additive,
+    block_sparse,
+    checkerboard,
+    dense,
+    documents,
+    soft_cap,
+    window,
+)
+
+cases = functools.partial(pytest.mark.parametrize, ids=label)
+
+
+@cases(
+    "dtype, dim, queries, keys", [(bf16, 128, 650, 650), (f16, 64, 333, 530), (f32, 32, 270, 200)]
+)
+@cases("variant", VARIANTS)
+def test_variant(device, variant, dtype, dim, queries, keys):
+    Attention(variant, dtype, dim, heads=2, key_heads=1, queries=queries, keys=keys).check(device)
+
+
+@cases("dtype, dim", [(f64, 16), (bf16, 256), (bf16, 320)])
+@cases("variant", ["soft_cap", "relative_positions", "documents"])
+def test_variant_in_other_schedules(device, variant, dtype, dim):
+    Attention(variant, dtype, dim, batch=1, queries=210).check(device)
+
+
+@pytest.mark.sanitizer
+@cases("variant", ["wild_indices", "relative_positions", "documents", "dense", "bias", "padding"])
+def test_captured_reads_stay_inside(device, variant):
+    Attention(variant, dim=128, queries=150, keys=43).check(device)
+
+
+@cases("shape", [(1, 20, 30), (0, 0, 0)])
+def test_captured_tensor_smaller_than_the_scores(device, shape):
+    Attention(additive(lambda _, dtype: normal(*shape))).check(device)
+
+
+@cases("layout", [misaligned, transposed, broadcast])
+def test_captured_layout(device, layout):
+    Attention(additive(lambda shape, dtype: layout(normal(*shape))), keys=43).check(device)
+
+
+def test_captured_tensor_in_16_bits(device):
+    variant = Variant(
+        declarations=["%bias: tensor<?x?xbf16>"],
+        capture=lambda shape, dtype: [normal(*shape[2:], dtype=bf16)],
+        score_source="""
+            %narrow = fuse.read %bias[%query, %key] : tensor<?x?xbf16>
+            %offset = arith.extf %narrow : bf16 to f32
+            %new = arith.addf %score, %offset : f32""",
+        score=lambda score, at, bias: score + read(bias, at.query, at.key),
+    )
+    Attention(variant, keys=43).check(device)
+
+
+@cases("dtype", [bf16, f32])
+def test_rows_that_see_no_key(device, dtype):
+    def top_left(*shape):
+        keep = torch.zeros(shape, dtype=torch.bool)
+        keep[:, :4, :4] = True
+        return keep
+
+    out, lse = Attention(dense(top_left), dtype, queries=8).check(device)
+    assert not out[:, :, 4:].any()
+    assert lse[:, :, 4:].isneginf().all()
+
+
+def test_spare_rows_after_packed_sequences_are_zero(device):
+    ends = torch.tensor([144, 432, 944])
+    ids = torch.bucketize(torch.arange(946), ends, right=True)
+    keep = (ids[:, None] == ids) & (ids < len(ends))
+    out, _ = Attention(dense(lambda *_: keep[None]), batch=1, queries=946).check(device)
+    assert not out[:, :, 944:].any()
+
+
+@cases("dtype", [f16, bf16, f32])
+def test_row_of_the_lowest_finite_value(device, dtype):
+    def make_bias(shape, dtype):
+        bias = torch.zeros(shape)
+        bias[:, 3], bias[:, 5, :-1], bias[:, 7, 1:] = [torch.finfo(dtype).min] * 3
+        return bias
+
+    Attention(additive(make_bias), dtype, lse=False, round_scores=False).check(device)
+
+
+@cases("dtype", [bf16, f32])
+@cases("variant", ["plain", "causal"])
+@cases("sign", [-1, 1])
+def test_scores_far_from_zero(device, variant, dtype, sign):
+    def shift_scores(q, k, v):
+        q[..., 0], k[..., 0] = 32, sign * 256
+
+    Attention(variant, dtype, round_scores=False).check(device, shift_scores)
+
+
+@cases("variant", ["plain", "causal"])
+def test_maximum_that_keeps_rising(device, variant):
+    def add_ramp(q, k, v):
+        q[..., 0], k[..., 0] = 8, torch.arange(k.shape[2]) / 4
+
+    Attention(variant, batch=1, queries=900, round_scores=False).check(device, add_ramp)
+
+
+@cases("keys", [1, 300])
+@cases("dim", [64, 128])
+def test_huge_equal_scores(device, dim, keys):
+    case = Attention(dim=dim, lse=False)
+    q, kv = (torch.full([1, 1, length, dim], 133120, dtype=bf16) for length in (1, keys))
+    (out,) = launch(device, case.function, [q, kv, kv], [q.shape])
+    assert torch.equal(out, q)
+
+
+@cases("dtype", [f16, f32])
+def test_soft_cap_saturates(device, dtype):
+    # With one key, the log-sum-exp is the capped score.
+    case = Attention(soft_cap(50), dtype, scale=1.0)
+    q, k = torch.zeros(1, 1, 2, 64, dtype=dtype), torch.zeros(1, 1, 1, 64, dtype=dtype)
+    q[0, 0, :, 0], k[..., 0] = torch.tensor([50, -100]), 100
+    v = normal(1, 1, 1, 64, dtype=dtype)
+    out, lse = launch(device, case.function, [q, k, v, 1.0], [q.shape, q.shape[:3]])
+    assert torch.equal(out, v.expand_as(out))
+    assert lse.flatten().tolist() == pytest.approx([50, -50], rel=1e-6)
+
+
+@cases("dtype, dim", [(bf16, 128), (f16, 64), (f32, 32), (bf16, 320)])
+@cases("queries", [1, 150])
+def test_unused_cache_slots_hold_nan(device, dtype, dim, queries):
+    def spoil(q, k, v, lengths):
+        lengths.copy_(torch.tensor([32, 64, 96, 48]))
+        for sequence, length in enumerate(lengths):
+            k[sequence, :, length:] = v[sequence, :, length:] = torch.nan
+
+    Attention("padding", dtype, dim, batch=4, queries=queries, keys=128).check(device, spoil)
+
+
+def test_scattered_hidden_keys_hold_nan(device):
+    def spoil(q, k, v, keep):
+        hidden = ~keep[:, None, :, None]
+        k.masked_fill_(hidden, torch.nan)
+        v.masked_fill_(hidden, torch.inf)
+
+    Attention("key_flags", dim=128, queries=140, keys=400).check(device, spoil)
+
+
+THIRD = 768
+
+
+def in_thirds(length):
+    return torch.arange(length) // THIRD
+
+
+SPARSE = {
+    "causal": VARIANTS["causal"],
+    "anticausal": VARIANTS["anticausal"],
+    "window": window(100),
+    "global_and_window": VARIANTS["global_and_window"],
+    "checkerboard": checkerboard(THIRD),
+    "documents": documents(lambda length: in_thirds(length).int()),
+    "unsorted_documents": documents(lambda length: (in_thirds(length) % 2).int()),
+    "dense": dense(lambda _, queries, keys: (in_thirds(queries)[:, None] != in_thirds(keys))[None]),
+    "block_sparse": block_sparse(THIRD),
+}
+
+
+@cases("variant", SPARSE)
+def test_masked_blocks_are_skipped(device, variant):
+    """A weight of zero times NaN is NaN, so a NaN in V shows every block that is visited."""
+    length, reach = 3 * THIRD, 256
+    case = Attention(SPARSE[variant], batch=1, heads=1, queries=length, lse=False)
+    q, k, v, *captured = case.draw()
+    if variant == "block_sparse":
+        captured[0][0] = torch.arange(4)[:, None] % 2 == torch.arange(4) % 2
+    middle = length // 2
+    spoilt = v.clone()
+    spoilt[:, :, middle] = torch.nan
+    (out,) = launch(device, case.function, [q, k, spoilt, *captured], [q.shape])
+
+    # No block is larger than `reach`, so none holds the NaN, one of these rows and a visible score.
+    visible = case.variant.mask(Position(1, 1, length, length), *captured)[0, 0]
+    near = visible[:, middle - reach : middle + reach].any(1).float()
+    far = torch.max_pool1d(near[None], 2 * reach + 1, 1, reach)[0] == 0
+    assert far.any()
+    expect(out[:, :, far], lambda *given: case.formula(*given)[0][:, :, far], [q, k, v, *captured])
+
+
+class Allocations(TorchFunctionMode):
+    """Adds up the bytes of the tensors that PyTorch functions return."""
+
+    total = 0
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **(keywords or {}))
+        if torch.is_tensor(result):
+            self.total += result.untyped_storage().nbytes()
+        return result
+
+
+@cases("variant", ["causal", "documents", "padding", "block_sparse"])
+def test_workspace_is_linear_in_the_length(device, variant):
+    def measure(length):
+        case = Attention(variant, dim=16, batch=1, heads=1, queries=length, lse=False)
+        arguments = [value.to(device) for value in case.draw()]
+        with Allocations() as allocations:
+            out = case.function(*arguments)
+        assert out.cpu().isfinite().all()
+        assert allocations.total >= out.nbytes
+        return allocations.total - out.nbytes
+
+    assert measure(16384) <= 8 * measure(2048) + 1024

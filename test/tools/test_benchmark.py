@@ -1,0 +1,67 @@
+"""The benchmark, on its smallest host cases."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*arguments):
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, check=False
+    )
+
+
+def test_reports_ratios_and_survives_a_wrong_schedule(tmp_path):
+    report = tmp_path / "report.json"
+    options = ["--suite", "host-norms", "host-attention", "--turns", "1", "--json", report]
+    options += ["--case", "add_layer_norm 32x4096 f32|8x12x128x64 none f32"]
+    process = run("-m", "tools.benchmark", *options, "--schedule", "nonsense = 1")
+    assert process.returncode == 0, process.stderr
+    assert "| geometric mean |" in process.stdout
+    assert "S1 failed" in process.stdout
+
+    cases = json.loads(report.read_text())["cases"]
+    assert len(cases) == 2
+    for case in cases:
+        ours, wrong, peer = case["contenders"].values()
+        assert ours["error"] < 1e-4
+        assert f"| {peer['seconds'] / ours['seconds']:.3f} |" in process.stdout
+        assert "nonsense" in wrong["failure"]
+
+
+def test_survives_peers_that_crash_hang_or_are_wrong():
+    script = """
+import os, sys, time
+from tools.benchmark import __main__, norms, supervisor
+
+norms.Norm.peers = ("crashes", "hangs", "lies", "eager")
+norms.Norm.peer = lambda case, name: {
+    "crashes": lambda *_: os._exit(3),
+    "hangs": lambda *_: time.sleep(60),
+    "lies": lambda x, *_: x,
+    "eager": case.formula,
+}[name]
+supervisor.COMPILE_SECONDS = 8
+sys.exit(__main__.main())
+"""
+    options = ["--suite", "host-norms", "--case", ": rms_norm 32x4096 f32", "--turns", "1"]
+    process = run("-c", script, *options)
+    assert process.returncode == 0, process.stderr
+    assert "µs | failed | failed | failed | " in process.stdout
+    for cause in ("the process crashed", "hung for 8 s", "wrong result"):
+        assert cause in process.stdout
+
+
+def test_every_case_has_a_valid_graph():
+    script = """
+import tilefuse
+from tools.benchmark import attention, norms
+
+cases = [*norms.norm_cases(), *attention.attention_cases()]
+print(*{tilefuse.compile(case.source("")).f.name for case in cases})
+"""
+    process = run("-c", script)
+    assert process.stdout == "f\n", process.stderr

@@ -1,0 +1,1 @@
+"""Checks tilefuse's kernels and times them in turns with their peers."""

@@ -1,0 +1,83 @@
+"""Checks tilefuse's kernels and times them in turns with their peers.
+
+Exits with 1 if tilefuse's default schedule failed a case.
+"""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+
+import tilefuse
+import torch
+
+from . import report
+from .attention import attention_cases
+from .case import Case
+from .measure import OURS, Settings
+from .norms import norm_cases
+from .supervisor import Supervisor
+
+
+def parse_options(known: list[Case]) -> tuple[argparse.Namespace, list[Case]]:
+    suites = list(dict.fromkeys(case.suite for case in known))
+    peers = list(dict.fromkeys(peer for case in known for peer in case.peers))
+    parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description=__doc__)
+    add = parser.add_argument
+    add("--suite", nargs="+", choices=suites, help="default: those for the best device present")
+    add("--case", type=re.compile, default="", metavar="REGEX", help="only cases that match")
+    add("--peers", nargs="*", choices=peers, help="default: all")
+    add(
+        "--schedule",
+        action="append",
+        default=[],
+        metavar="FIELDS",
+        help="also time this schedule, such as 'rows = 128, columns = 176'; may be repeated",
+    )
+    add("--turns", type=int, default=9, help="timings of each contender (default: 9)")
+    add("--json", type=Path, metavar="FILE", help="write every timing to this file")
+    add("--list", action="store_true", help="print the chosen cases, and run nothing")
+    options = parser.parse_args()
+
+    best = "cuda" if torch.cuda.device_count() else "cpu"
+    wanted = options.suite or [case.suite for case in known if case.device == best]
+    cases = [case for case in known if case.suite in wanted and options.case.search(case.title)]
+    if not cases:
+        parser.error("no case matches")
+    if options.turns < 1:
+        parser.error("--turns must be at least 1")
+    if best == "cpu" and not options.list and any(case.device == "cuda" for case in cases):
+        parser.error("that suite needs a GPU, and PyTorch finds none")
+    return options, cases
+
+
+def main() -> int:
+    options, cases = parse_options([*norm_cases(), *attention_cases()])
+    if options.list:
+        print(*(case.title for case in cases), sep="\n")
+        return 0
+
+    settings = Settings(list(dict.fromkeys(options.schedule)), options.peers, options.turns)
+    supervisor = Supervisor(cases, settings)
+    setup = {"tilefuse": tilefuse.__version__, "torch": torch.__version__}
+    measured: list[report.Measured] = []
+    # Results are saved as they come, so that an interrupted run loses little.
+    for case, outcomes in supervisor.run():
+        measured.append((case, outcomes))
+        if case.device == "cuda":
+            setup["GPU"] = str(supervisor.gpu)
+        else:
+            setup["CPU threads"] = str(torch.get_num_threads())
+        if options.json:
+            document = {**setup, "cases": [report.as_json(*entry) for entry in measured]}
+            options.json.write_text(json.dumps(document, indent=1))
+        if all(other.suite != case.suite for other in supervisor.pending):
+            suite = [entry for entry in measured if entry[0].suite == case.suite]
+            print(*report.table(suite, settings), "", sep="\n", flush=True)
+    print(", ".join(f"{name} {value}" for name, value in setup.items()))
+    return any(outcomes[OURS].failure for _, outcomes in measured)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,150 @@
+"""Attention, plain and with score and mask regions."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .case import Case, Contender, Inputs, row_error
+from .variants import CAUSAL, NONE, VARIANTS, Variant
+
+GPU_SHAPES = [
+    ((4, 32, 4096, 64), NONE),
+    ((4, 32, 4096, 64), CAUSAL),
+    ((16, 16, 1024, 128), CAUSAL),
+    ((4, 16, 4096, 128), NONE),
+    ((4, 16, 4096, 128), CAUSAL),
+    ((1, 16, 16384, 128), NONE),
+    ((1, 16, 16384, 128), CAUSAL),
+    ((4, 8, 4096, 256), CAUSAL),
+]
+VARIANT_SHAPE = (4, 16, 4096, 128)
+HOST_SHAPES = [
+    ((8, 12, 128, 64), NONE),
+    ((1, 8, 1024, 64), NONE),
+    ((1, 8, 1024, 128), CAUSAL),
+    ((1, 2, 4096, 128), CAUSAL),
+]
+BACKENDS = {
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+    "flash2": SDPBackend.FLASH_ATTENTION,
+    "eager": SDPBackend.FLASH_ATTENTION,
+}
+# Checking every row would cost far more than the timing. A prime meets every place in a tile.
+CHECKED_ROW_STEP = 31
+
+
+@dataclass(frozen=True)
+class Attention(Case):
+    shape: tuple[int, int, int, int]
+    variant: Variant
+
+    @property
+    def name(self) -> str:
+        return f"{'x'.join(map(str, self.shape))} {self.variant.name} {self.element}"
+
+    @property
+    def peers(self) -> Sequence[str]:
+        if self.device == "cpu":
+            return ("eager",)
+        return ("cudnn", "flash2") if self.variant in (NONE, CAUSAL) else ("flex",)
+
+    @functools.cached_property
+    def captured(self) -> Tensor:
+        """It stays on the host, so that the process that prints needs no GPU."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return self.variant.capture(self.shape[1], self.shape[2])
+
+    @functools.cached_property
+    def visible_scores(self) -> float:
+        length = self.shape[2]
+        if self.variant.mask is None:
+            return length * length
+        if self.variant is CAUSAL:
+            return length * length / 2
+        positions = torch.arange(length)
+        return self.variant.mask(self.captured, positions[:, None], positions).sum().item()
+
+    def rate(self, seconds: float) -> tuple[float, str]:
+        batch, heads, _, dim = self.shape
+        rate = 4 * batch * heads * self.visible_scores * dim / seconds
+        return (rate / 1e9, "GFLOP/s") if self.device == "cpu" else (rate / 1e12, "TFLOP/s")
+
+    def source(self, attributes: str) -> str:
+        captured = f", %captured: {self.variant.captured_type}" * bool(self.variant.captured_type)
+        return f"""
+            !heads = tensor<?x?x?x{self.shape[3]}x{self.element}>
+            func.func @f(%q: !heads, %k: !heads, %v: !heads{captured}) -> !heads {attributes} {{
+              %out = fuse.attention %q, %k, %v : !heads, !heads, !heads -> !heads
+                {self.variant.regions}
+              return %out : !heads
+            }}"""
+
+    def draw(self) -> Inputs:
+        heads = tuple(self.normal(*self.shape) for _ in range(3))
+        return (*heads, self.captured.to(self.device)) if self.variant.captured_type else heads
+
+    def peer(self, name: str) -> Contender:
+        if name == "flex":
+            return self._flex()
+
+        def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            with sdpa_kernel(BACKENDS[name]):
+                is_causal = self.variant is CAUSAL
+                return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
+
+        return attend
+
+    def _flex(self) -> Contender:
+        from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+        score, mask, captured = self.variant.score, self.variant.mask, self.captured.to(self.device)
+        assert mask
+        length = self.shape[2]
+        blocks = create_block_mask(
+            lambda batch, head, query, key: mask(captured, query, key),
+            None,
+            None,
+            length,
+            length,
+            self.device,
+        )
+        score_mod = score and (
+            lambda s, batch, head, query, key: score(captured, s, head, query, key)
+        )
+        compiled = cast(Contender, torch.compile(flex_attention, dynamic=False))
+        return lambda q, k, v, *_: compiled(q, k, v, score_mod=score_mod, block_mask=blocks)
+
+    def error(self, inputs: Inputs, results: tuple[Tensor, ...]) -> float:
+        batches, heads, length, dim = self.shape
+        q, k, v = inputs[:3]
+        captured = self.captured.to(self.device)
+        head = torch.arange(heads, device=self.device)[:, None, None]
+        key = torch.arange(length, device=self.device)
+        rows = key.flip(0)[::CHECKED_ROW_STEP]
+        errors = []
+        for batch in range(batches):
+            scores = q[batch, :, rows].float() @ k[batch].float().mT * dim**-0.5
+            if self.variant.score:
+                scores = self.variant.score(captured, scores, head, rows[:, None], key)
+            if self.variant.mask:
+                scores = scores.where(self.variant.mask(captured, rows[:, None], key), -torch.inf)
+            reference = scores.softmax(-1) @ v[batch].float()
+            errors.append(row_error(results[0][batch, :, rows], reference))
+        return torch.stack(errors).max().item() if results[0].isfinite().all() else torch.nan
+
+
+def attention_cases() -> Iterator[Case]:
+    for shape, variant in GPU_SHAPES:
+        yield Attention("attention", "cuda", torch.bfloat16, shape, variant)
+    for variant in VARIANTS:
+        yield Attention("variants", "cuda", torch.bfloat16, VARIANT_SHAPE, variant)
+    for dtype in (torch.float32, torch.bfloat16):
+        for shape, variant in HOST_SHAPES:
+            yield Attention("host-attention", "cpu", dtype, shape, variant)

@@ -1,0 +1,132 @@
+"""Measures cases inside a worker process, and tells the supervisor about each step."""
+
+import contextlib
+import math
+import os
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import tilefuse
+import torch
+
+from .case import COMPILED_PEERS, COPY, Case, Contender, Inputs
+from .timing import GraphRotation, HostRotation, Rotation
+
+OURS = "tilefuse"
+# The largest relative error of a row. Rounding to bfloat16 alone gives about 0.002.
+TOLERANCES = {torch.bfloat16: 2e-2, torch.float32: 1e-4}
+
+
+@dataclass
+class Outcome:
+    """One contender's time for one call, or why there is none."""
+
+    seconds: float | None = None
+    turns: list[float] = field(default_factory=list)
+    error: float | None = None
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    schedules: Sequence[str]
+    peers: Sequence[str] | None
+    turns: int
+
+    def ours(self) -> list[str]:
+        return [OURS, *self.schedules]
+
+    def peers_of(self, case: Case) -> list[str]:
+        return [peer for peer in case.peers if self.peers is None or peer in self.peers]
+
+
+# Told which contender is about to run, and whether that may include compiling.
+Announce = Callable[[str | None, bool], None]
+
+
+def summarise(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
+
+
+def build(case: Case, name: str, inputs: Inputs) -> Contender:
+    """Compiles tilefuse's contender. Any name but OURS is a schedule."""
+    attributes = "" if name == OURS else f"attributes {{tile.schedule = #tile.schedule<{name}>}}"
+    function = tilefuse.compile(case.source(attributes)).f
+    function.prepare(*inputs)
+    return function
+
+
+def fill_cache(cases: Sequence[Case], settings: Settings) -> None:
+    """Compiles our contenders in parallel. `measure` meets and reports any error again."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for case in cases:
+            inputs = case.draw()
+            for name in settings.ours():
+                pool.submit(build, case, name, inputs)
+
+
+def fill_peer_cache(case: Case, settings: Settings) -> None:
+    """Leaves torch.compile's kernels in its own disk cache."""
+    for name in settings.peers_of(case):
+        if name in COMPILED_PEERS:
+            with contextlib.suppress(Exception):
+                case.peer(name)(*case.draw())
+
+
+def draw_inputs(case: Case) -> list[Inputs]:
+    first = case.draw()
+    size = sum(tensor.nbytes for tensor in first)
+    count = 2 if case.device == "cpu" else max(2, math.ceil(case.rotated_bytes / size))
+    return [first, *(case.draw() for _ in range(count - 1))]
+
+
+@contextlib.contextmanager
+def recording_failure(case: Case, outcome: Outcome) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        outcome.failure = summarise(error)
+        if case.device == "cuda":
+            # After a fault this raises too, and the supervisor starts a new process.
+            torch.cuda.synchronize()
+
+
+def measure(
+    case: Case, settings: Settings, failed: dict[str, Outcome], announce: Announce
+) -> dict[str, Outcome]:
+    """Checks and times all contenders but those that have already `failed`."""
+    torch.compiler.reset()
+    inputs = draw_inputs(case)
+    peers = settings.peers_of(case)
+    outcomes = {name: failed.get(name, Outcome()) for name in [*settings.ours(), *peers]}
+    rotations: dict[str, Rotation] = {}
+    for name, outcome in outcomes.items():
+        if name in failed:
+            continue
+        with recording_failure(case, outcome):
+            announce(name, True)
+            contender = case.peer(name) if name in peers else build(case, name, inputs[0])
+            announce(name, name in peers or case.device == "cpu")
+            rotation = (GraphRotation if case.device == "cuda" else HostRotation)(contender, inputs)
+            if name != COPY:
+                announce(name, True)
+                results = rotation.results[len(inputs) - 1]
+                results = results if isinstance(results, tuple) else (results,)
+                outcome.error = case.error(inputs[-1], results)
+                if not outcome.error <= TOLERANCES[case.dtype]:
+                    outcome.failure = f"wrong result: a row's relative error is {outcome.error:.3g}"
+                    continue
+            rotations[name] = rotation
+
+    announce(None, case.device == "cpu")
+    # The first turn lets the clocks settle. Nothing waits until all are enqueued.
+    turns = [
+        {name: rotation.take_turn() for name, rotation in rotations.items()}
+        for _ in range(settings.turns + 1)
+    ]
+    for name in rotations:
+        outcomes[name].turns = [turn[name]() for turn in turns[1:]]
+        outcomes[name].seconds = statistics.median(outcomes[name].turns)
+    return outcomes

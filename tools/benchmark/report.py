@@ -1,0 +1,86 @@
+"""Markdown tables and JSON of the outcomes."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from .case import Case
+from .measure import OURS, Outcome, Settings
+
+Measured: TypeAlias = tuple[Case, dict[str, Outcome]]
+
+SUMMARIES: dict[str, Callable[[list[float]], float]] = {
+    "geometric mean": statistics.geometric_mean,
+    "lowest": min,
+}
+
+
+def _speedup(outcomes: dict[str, Outcome], ours: str, peer: str) -> float | None:
+    mine, theirs = outcomes[ours].seconds, outcomes[peer].seconds
+    return theirs / mine if mine and theirs else None
+
+
+def _figure(case: Case, outcome: Outcome) -> str:
+    if not outcome.seconds:
+        return "failed"
+    value, unit = case.rate(outcome.seconds)
+    text = f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+    return text if case.is_in_mean else f"{text} {unit}"
+
+
+def _ratio(value: float | None) -> str:
+    return f"{value:.3f}" if value else "-"
+
+
+def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
+    """The lines for one suite. A ratio above 1 means that tilefuse is faster."""
+    first = measured[0][0]
+    peers = settings.peers_of(first)
+    # A schedule is compared with the first peer, or else with the default schedule.
+    pairs = [(OURS, peer) for peer in peers]
+    pairs += [(schedule, [*peers, OURS][0]) for schedule in settings.schedules]
+    labels = {name: f"S{index}" for index, name in enumerate(settings.schedules, 1)}
+    header = [f"{first.suite}, {first.rate(1)[1]}", OURS, *peers]
+    header += [f"{labels.get(ours, OURS)} / {peer}" for ours, peer in pairs]
+
+    rows = [header, ["---"] * len(header)]
+    for case, outcomes in measured:
+        figures = [_figure(case, outcomes[name]) for name in [OURS, *peers]]
+        rows.append([case.name, *figures, *(_ratio(_speedup(outcomes, *pair)) for pair in pairs)])
+    counted = [outcomes for case, outcomes in measured if case.is_in_mean]
+    if counted and pairs:
+        # A failure leaves no mean, as one over the other cases would flatter.
+        columns = [[_speedup(outcomes, *pair) or 0 for outcomes in counted] for pair in pairs]
+        for title, combine in SUMMARIES.items():
+            ratios = [_ratio(combine(column) if all(column) else None) for column in columns]
+            rows.append([title, *[""] * (1 + len(peers)), *ratios])
+    yield from (f"| {' | '.join(row)} |" for row in rows)
+
+    yield ""
+    yield from (f"- {label}: {schedule}" for schedule, label in labels.items())
+    failures: dict[tuple[str, str], list[str]] = {}
+    for case, outcomes in measured:
+        for name, outcome in outcomes.items():
+            if outcome.failure:
+                failures.setdefault((labels.get(name, name), outcome.failure), []).append(case.name)
+    for (name, failure), cases in failures.items():
+        others = f" and {len(cases) - 1} more" if len(cases) > 1 else ""
+        yield f"- {name} failed on {cases[0]}{others}: {failure}"
+
+
+def as_json(case: Case, outcomes: dict[str, Outcome]) -> dict[str, Any]:
+    contenders = {}
+    for name, outcome in outcomes.items():
+        fields = dataclasses.asdict(outcome)
+        fields["rate"] = outcome.seconds and case.rate(outcome.seconds)[0]
+        if outcome.error is not None and not math.isfinite(outcome.error):
+            fields["error"] = None
+        contenders[name] = fields
+    return {
+        "suite": case.suite,
+        "case": case.name,
+        "unit": case.rate(1)[1],
+        "contenders": contenders,
+    }

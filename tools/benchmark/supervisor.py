@@ -1,0 +1,108 @@
+"""Runs the measurements in a child process, and replaces it if a kernel faults or hangs.
+
+This process never opens the GPU, so it can fork.
+"""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+import torch
+
+from .case import COMPILED_PEERS, Case
+from .measure import Outcome, Settings, fill_cache, fill_peer_cache, measure, summarise
+
+COMPILE_SECONDS = 180
+RUN_SECONDS = 10
+
+_FORK = multiprocessing.get_context("fork")
+
+
+def _compile_ahead(cases: Sequence[Case], settings: Settings) -> None:
+    """Fills the disk caches in parallel. A crash here only leaves work for later."""
+    slow = [case for case in cases if set(settings.peers_of(case)) & set(COMPILED_PEERS)]
+    count = min(len(slow), max(1, len(os.sched_getaffinity(0)) - 2))
+
+    def compile_peers(share: Sequence[Case]) -> None:
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+        for case in share:
+            torch.compiler.reset()
+            fill_peer_cache(case, settings)
+
+    processes = [_FORK.Process(target=compile_peers, args=[slow[i::count]]) for i in range(count)]
+    processes.append(_FORK.Process(target=fill_cache, args=[cases, settings]))
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(COMPILE_SECONDS)
+        process.kill()
+
+
+def _work(
+    cases: Sequence[Case], settings: Settings, failed: dict[str, Outcome], pipe: Connection
+) -> None:
+    try:
+        if any(case.device == "cuda" for case in cases):
+            pipe.send(("gpu", torch.cuda.get_device_name()))
+        for case in cases:
+            outcomes = measure(case, settings, failed, lambda *step: pipe.send(("step", step)))
+            pipe.send(("done", outcomes))
+            failed = {}
+    except Exception as error:
+        pipe.send(("lost", summarise(error)))
+
+
+class Supervisor:
+    def __init__(self, cases: Sequence[Case], settings: Settings) -> None:
+        self.pending = list(cases)
+        self.settings = settings
+        self.gpu: str | None = None
+        # Contenders of the first pending case that brought a worker down.
+        self.failed: dict[str, Outcome] = {}
+
+    def run(self) -> Iterator[tuple[Case, dict[str, Outcome]]]:
+        _compile_ahead(self.pending, self.settings)
+        while self.pending:
+            receiver, sender = _FORK.Pipe(duplex=False)
+            arguments = [self.pending, self.settings, self.failed, sender]
+            worker = _FORK.Process(target=_work, args=arguments)
+            worker.start()
+            sender.close()
+            try:
+                yield from self._follow(receiver)
+            finally:
+                worker.kill()
+                worker.join()
+
+    def _follow(self, pipe: Connection) -> Iterator[tuple[Case, dict[str, Outcome]]]:
+        """Yields finished cases until there are no more, or the worker is lost."""
+        running, may_compile = None, True
+        content: Any
+        while self.pending:
+            limit = COMPILE_SECONDS if may_compile else RUN_SECONDS
+            try:
+                kind, content = pipe.recv() if pipe.poll(limit) else ("lost", f"hung for {limit} s")
+            except EOFError:
+                kind, content = "lost", "the process crashed"
+            if kind == "gpu":
+                self.gpu = content
+            elif kind == "step":
+                running, may_compile = content
+            elif kind == "done":
+                running, may_compile = None, True
+                yield self._finish(content)
+            else:
+                print(f"{self.pending[0].title}: {running or 'all'}: {content}", file=sys.stderr)
+                if running:
+                    self.failed[running] = Outcome(failure=content)
+                else:
+                    names = [*self.settings.ours(), *self.settings.peers_of(self.pending[0])]
+                    yield self._finish({name: Outcome(failure=content) for name in names})
+                return
+
+    def _finish(self, outcomes: dict[str, Outcome]) -> tuple[Case, dict[str, Outcome]]:
+        self.failed = {}
+        return self.pending.pop(0), outcomes

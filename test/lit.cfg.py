@@ -12,4 +12,4 @@ config.excludes = ["Inputs"]
 config.test_source_root = str(tests)
 config.substitutions.append(("%examples", str(tests.parent / "docs" / "examples")))
 config.environment["PATH"] = os.pathsep.join([*config.tool_folders, os.environ["PATH"]])
-config.environment["TILEFUSE_CACHE_DIR"] = os.path.join(config.test_exec_root, "cache")
+config.environment["TILEFUSE_CACHE_DIR"] = str(Path(config.test_exec_root, "cache"))

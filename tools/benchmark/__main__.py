@@ -15,7 +15,7 @@ import torch
 from . import report
 from .attention import attention_cases
 from .case import Case
-from .measure import OURS, Settings
+from .measure import OURS, Measured, Settings
 from .norms import norm_cases
 from .supervisor import Supervisor
 
@@ -61,7 +61,7 @@ def main() -> int:
     settings = Settings(list(dict.fromkeys(options.schedule)), options.peers, options.turns)
     supervisor = Supervisor(cases, settings)
     setup = {"tilefuse": tilefuse.__version__, "torch": torch.__version__}
-    measured: list[report.Measured] = []
+    measured: list[Measured] = []
     # Results are saved as they come, so that an interrupted run loses little.
     for case, outcomes in supervisor.run():
         measured.append((case, outcomes))

@@ -3,14 +3,13 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .case import Case, Contender, Inputs, row_error
+from .case import Case, Contender, Inputs, compile_afresh, row_error
 from .variants import CAUSAL, NONE, VARIANTS, Variant
 
 GPU_SHAPES = [
@@ -56,10 +55,7 @@ class Attention(Case):
 
     @functools.cached_property
     def captured(self) -> Tensor:
-        """It stays on the host, so that the process that prints needs no GPU."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            return self.variant.capture(self.shape[1], self.shape[2])
+        return self.variant.capture(self.shape[1], self.shape[2]).to(self.device)
 
     @functools.cached_property
     def visible_scores(self) -> float:
@@ -68,13 +64,17 @@ class Attention(Case):
             return length * length
         if self.variant is CAUSAL:
             return length * length / 2
-        positions = torch.arange(length)
+        positions = torch.arange(length, device=self.device)
         return self.variant.mask(self.captured, positions[:, None], positions).sum().item()
 
-    def rate(self, seconds: float) -> tuple[float, str]:
+    @property
+    def unit(self) -> str:
+        return "GFLOP/s" if self.device == "cpu" else "TFLOP/s"
+
+    def figure(self, seconds: float) -> float:
         batch, heads, _, dim = self.shape
         rate = 4 * batch * heads * self.visible_scores * dim / seconds
-        return (rate / 1e9, "GFLOP/s") if self.device == "cpu" else (rate / 1e12, "TFLOP/s")
+        return rate / (1e9 if self.device == "cpu" else 1e12)
 
     def source(self, attributes: str) -> str:
         captured = f", %captured: {self.variant.captured_type}" * bool(self.variant.captured_type)
@@ -88,7 +88,7 @@ class Attention(Case):
 
     def draw(self) -> Inputs:
         heads = tuple(self.normal(*self.shape) for _ in range(3))
-        return (*heads, self.captured.to(self.device)) if self.variant.captured_type else heads
+        return (*heads, self.captured) if self.variant.captured_type else heads
 
     def peer(self, name: str) -> Contender:
         if name == "flex":
@@ -104,7 +104,7 @@ class Attention(Case):
     def _flex(self) -> Contender:
         from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-        score, mask, captured = self.variant.score, self.variant.mask, self.captured.to(self.device)
+        score, mask, captured = self.variant.score, self.variant.mask, self.captured
         assert mask
         length = self.shape[2]
         blocks = create_block_mask(
@@ -118,13 +118,13 @@ class Attention(Case):
         score_mod = score and (
             lambda s, batch, head, query, key: score(captured, s, head, query, key)
         )
-        compiled = cast(Contender, torch.compile(flex_attention, dynamic=False))
+        compiled = compile_afresh(flex_attention)
         return lambda q, k, v, *_: compiled(q, k, v, score_mod=score_mod, block_mask=blocks)
 
     def error(self, inputs: Inputs, results: tuple[Tensor, ...]) -> float:
         batches, heads, length, dim = self.shape
         q, k, v = inputs[:3]
-        captured = self.captured.to(self.device)
+        captured = self.captured
         head = torch.arange(heads, device=self.device)[:, None, None]
         key = torch.arange(length, device=self.device)
         rows = key.flip(0)[::CHECKED_ROW_STEP]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
@@ -40,9 +40,13 @@ class Case(ABC):
     def peers(self) -> Sequence[str]:
         """The peers' names. The speed target is a ratio to the first."""
 
+    @property
     @abstractmethod
-    def rate(self, seconds: float) -> tuple[float, str]:
-        """The figure to print for a time, and its unit."""
+    def unit(self) -> str: ...
+
+    @abstractmethod
+    def figure(self, seconds: float) -> float:
+        """The time of one call, expressed in `unit`."""
 
     @property
     def rotated_bytes(self) -> int:
@@ -71,6 +75,12 @@ class Case(ABC):
 
     def normal(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, dtype=self.dtype, device=self.device)
+
+
+def compile_afresh(function: Callable[..., Any]) -> Contender:
+    """Forgets earlier cases first, or torch.compile would give up after a few shapes."""
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False, fullgraph=True)
 
 
 def row_error(actual: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:

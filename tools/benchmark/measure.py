@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import tilefuse
 import torch
@@ -24,9 +25,14 @@ class Outcome:
     """One contender's time for one call, or why there is none."""
 
     seconds: float | None = None
+    figure: float | None = None
     turns: list[float] = field(default_factory=list)
     error: float | None = None
     failure: str | None = None
+
+
+Outcomes: TypeAlias = dict[str, Outcome]
+Measured: TypeAlias = tuple[Case, Outcomes]
 
 
 @dataclass(frozen=True)
@@ -93,11 +99,8 @@ def recording_failure(case: Case, outcome: Outcome) -> Iterator[None]:
             torch.cuda.synchronize()
 
 
-def measure(
-    case: Case, settings: Settings, failed: dict[str, Outcome], announce: Announce
-) -> dict[str, Outcome]:
+def measure(case: Case, settings: Settings, failed: Outcomes, announce: Announce) -> Outcomes:
     """Checks and times all contenders but those that have already `failed`."""
-    torch.compiler.reset()
     inputs = draw_inputs(case)
     peers = settings.peers_of(case)
     outcomes = {name: failed.get(name, Outcome()) for name in [*settings.ours(), *peers]}
@@ -127,6 +130,8 @@ def measure(
         for _ in range(settings.turns + 1)
     ]
     for name in rotations:
-        outcomes[name].turns = [turn[name]() for turn in turns[1:]]
-        outcomes[name].seconds = statistics.median(outcomes[name].turns)
+        outcome = outcomes[name]
+        outcome.turns = [turn[name]() for turn in turns[1:]]
+        outcome.seconds = statistics.median(outcome.turns)
+        outcome.figure = case.figure(outcome.seconds)
     return outcomes

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-from .case import COPY, Case, Contender, Inputs, Results, row_error
+from .case import COPY, Case, Contender, Inputs, Results, compile_afresh, row_error
 
 EPSILON = 1e-5
 GPU_SHAPES = [
@@ -54,11 +54,15 @@ class Norm(Case):
     def parameters(self) -> list[str]:
         return ["weight", "bias"] if self.op == "layer_norm" else ["weight"]
 
-    def rate(self, seconds: float) -> tuple[float, str]:
+    @property
+    def unit(self) -> str:
+        return "µs" if self.is_small else "GB/s"
+
+    def figure(self, seconds: float) -> float:
         if self.is_small:
-            return seconds * 1e6, "µs"
+            return seconds * 1e6
         tensors = 4 if self.residual else 2
-        return tensors * self.rows * self.width * self.dtype.itemsize / seconds / 1e9, "GB/s"
+        return tensors * self.rows * self.width * self.dtype.itemsize / seconds / 1e9
 
     def source(self, attributes: str) -> str:
         parameters = ", ".join(f"%{name}: !row" for name in self.parameters)
@@ -98,7 +102,7 @@ class Norm(Case):
         if name == COPY:
             size = (1 + self.residual) * self.rows * self.width
             return lambda x, *_: x.as_strided([size], [1]).neg()
-        return torch.compile(self.formula, dynamic=False) if name == "compile" else self.formula
+        return compile_afresh(self.formula) if name == "compile" else self.formula
 
     def error(self, inputs: Inputs, results: tuple[torch.Tensor, ...]) -> float:
         references = self.formula(*(tensor.float() for tensor in inputs))

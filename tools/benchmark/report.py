@@ -4,12 +4,10 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from .case import Case
-from .measure import OURS, Outcome, Settings
-
-Measured: TypeAlias = tuple[Case, dict[str, Outcome]]
+from .measure import OURS, Measured, Outcome, Outcomes, Settings
 
 SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "geometric mean": statistics.geometric_mean,
@@ -17,17 +15,16 @@ SUMMARIES: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-def _speedup(outcomes: dict[str, Outcome], ours: str, peer: str) -> float | None:
+def _speedup(outcomes: Outcomes, ours: str, peer: str) -> float | None:
     mine, theirs = outcomes[ours].seconds, outcomes[peer].seconds
     return theirs / mine if mine and theirs else None
 
 
 def _figure(case: Case, outcome: Outcome) -> str:
-    if not outcome.seconds:
+    if not outcome.figure:
         return "failed"
-    value, unit = case.rate(outcome.seconds)
-    text = f"{value:.0f}" if value >= 100 else f"{value:.3g}"
-    return text if case.is_in_mean else f"{text} {unit}"
+    text = f"{outcome.figure:.0f}" if outcome.figure >= 100 else f"{outcome.figure:.3g}"
+    return text if case.is_in_mean else f"{text} {case.unit}"
 
 
 def _ratio(value: float | None) -> str:
@@ -42,7 +39,7 @@ def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
     pairs = [(OURS, peer) for peer in peers]
     pairs += [(schedule, [*peers, OURS][0]) for schedule in settings.schedules]
     labels = {name: f"S{index}" for index, name in enumerate(settings.schedules, 1)}
-    header = [f"{first.suite}, {first.rate(1)[1]}", OURS, *peers]
+    header = [f"{first.suite}, {first.unit}", OURS, *peers]
     header += [f"{labels.get(ours, OURS)} / {peer}" for ours, peer in pairs]
 
     rows = [header, ["---"] * len(header)]
@@ -70,17 +67,16 @@ def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
         yield f"- {name} failed on {cases[0]}{others}: {failure}"
 
 
-def as_json(case: Case, outcomes: dict[str, Outcome]) -> dict[str, Any]:
+def as_json(case: Case, outcomes: Outcomes) -> dict[str, Any]:
     contenders = {}
     for name, outcome in outcomes.items():
         fields = dataclasses.asdict(outcome)
-        fields["rate"] = outcome.seconds and case.rate(outcome.seconds)[0]
         if outcome.error is not None and not math.isfinite(outcome.error):
             fields["error"] = None
         contenders[name] = fields
     return {
         "suite": case.suite,
         "case": case.name,
-        "unit": case.rate(1)[1],
+        "unit": case.unit,
         "contenders": contenders,
     }

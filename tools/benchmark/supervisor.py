@@ -1,19 +1,30 @@
 """Runs the measurements in a child process, and replaces it if a kernel faults or hangs.
 
-This process never opens the GPU, so it can fork.
+This process never opens the GPU or starts PyTorch's threads, so it can fork.
 """
 
 import multiprocessing
 import os
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .case import COMPILED_PEERS, Case
-from .measure import Outcome, Settings, fill_cache, fill_peer_cache, measure, summarise
+from .measure import (
+    Measured,
+    Outcome,
+    Outcomes,
+    Settings,
+    fill_cache,
+    fill_peer_cache,
+    measure,
+    summarise,
+)
 
 COMPILE_SECONDS = 180
 RUN_SECONDS = 10
@@ -27,9 +38,7 @@ def _compile_ahead(cases: Sequence[Case], settings: Settings) -> None:
     count = min(len(slow), max(1, len(os.sched_getaffinity(0)) - 2))
 
     def compile_peers(share: Sequence[Case]) -> None:
-        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
         for case in share:
-            torch.compiler.reset()
             fill_peer_cache(case, settings)
 
     processes = [_FORK.Process(target=compile_peers, args=[slow[i::count]]) for i in range(count)]
@@ -41,9 +50,7 @@ def _compile_ahead(cases: Sequence[Case], settings: Settings) -> None:
         process.kill()
 
 
-def _work(
-    cases: Sequence[Case], settings: Settings, failed: dict[str, Outcome], pipe: Connection
-) -> None:
+def _work(cases: Sequence[Case], settings: Settings, failed: Outcomes, pipe: Connection) -> None:
     try:
         if any(case.device == "cuda" for case in cases):
             pipe.send(("gpu", torch.cuda.get_device_name()))
@@ -61,23 +68,33 @@ class Supervisor:
         self.settings = settings
         self.gpu: str | None = None
         # Contenders of the first pending case that brought a worker down.
-        self.failed: dict[str, Outcome] = {}
+        self.failed: Outcomes = {}
 
-    def run(self) -> Iterator[tuple[Case, dict[str, Outcome]]]:
-        _compile_ahead(self.pending, self.settings)
-        while self.pending:
-            receiver, sender = _FORK.Pipe(duplex=False)
-            arguments = [self.pending, self.settings, self.failed, sender]
-            worker = _FORK.Process(target=_work, args=arguments)
-            worker.start()
-            sender.close()
-            try:
-                yield from self._follow(receiver)
-            finally:
-                worker.kill()
-                worker.join()
+    def run(self) -> Iterator[Measured]:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as peer_cache:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = peer_cache
+            # Its pool of compiling processes would outlive a worker that is killed.
+            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+            _compile_ahead(self.pending, self.settings)
+            # torch.compile chose these on a crowded GPU. It must choose again on a quiet one.
+            for choice in Path(peer_cache).rglob("*.best_config"):
+                choice.unlink()
+            while self.pending:
+                yield from self._run_worker()
 
-    def _follow(self, pipe: Connection) -> Iterator[tuple[Case, dict[str, Outcome]]]:
+    def _run_worker(self) -> Iterator[Measured]:
+        receiver, sender = _FORK.Pipe(duplex=False)
+        arguments = [self.pending, self.settings, self.failed, sender]
+        worker = _FORK.Process(target=_work, args=arguments)
+        worker.start()
+        sender.close()
+        try:
+            yield from self._follow(receiver)
+        finally:
+            worker.kill()
+            worker.join()
+
+    def _follow(self, pipe: Connection) -> Iterator[Measured]:
         """Yields finished cases until there are no more, or the worker is lost."""
         running, may_compile = None, True
         content: Any
@@ -103,6 +120,6 @@ class Supervisor:
                     yield self._finish({name: Outcome(failure=content) for name in names})
                 return
 
-    def _finish(self, outcomes: dict[str, Outcome]) -> tuple[Case, dict[str, Outcome]]:
+    def _finish(self, outcomes: Outcomes) -> Measured:
         self.failed = {}
         return self.pending.pop(0), outcomes

@@ -60,7 +60,7 @@ class GraphRotation(Rotation):
                 self.run_pass()
 
     def take_turn(self) -> Callable[[], float]:
-        start, end = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
         self.graph.replay()
         end.record()

@@ -25,7 +25,10 @@ namespace {
 /// Builds the replacement of one op.
 class Decomposer {
 public:
-  explicit Decomposer(Operation *op) : builder(op->getLoc(), op) {}
+  /// The new ops' locations name `op`, so that reports can.
+  explicit Decomposer(Operation *op)
+      : builder(NameLoc::get(op->getName().getIdentifier(), op->getLoc()), op) {
+  }
 
   template <typename NormOp>
   Value decomposeNorm(NormOp op);

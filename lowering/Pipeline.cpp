@@ -40,6 +40,7 @@ void tilefuse::buildGraphPipeline(OpPassManager &module) {
 }
 
 void tilefuse::buildTilePipeline(OpPassManager &module, unsigned variant) {
+  append(module, createFuseToTilePass(variant));
   for (PassFactory create : kernelPasses)
     append(module, create());
 }
@@ -47,6 +48,7 @@ void tilefuse::buildTilePipeline(OpPassManager &module, unsigned variant) {
 void tilefuse::registerPasses() {
   for (PassFactory create : llvm::concat<const PassFactory>(graphPasses, kernelPasses))
     registerPass(create);
+  registerPass([] { return createFuseToTilePass(); });
   PassPipelineRegistration<>(
       "tilefuse-lower", "The whole pipeline, for the first variant",
       [](OpPassManager &module) {

@@ -8,6 +8,9 @@
 #include <string>
 
 namespace tilefuse {
+namespace fusion {
+class Partition;
+} // namespace fusion
 
 /// What one version assumes of the tensors' strides and alignment.
 struct Variant {
@@ -18,8 +21,13 @@ struct Variant {
 };
 
 /// The variants of a graph that has been through buildGraphPipeline, fastest
-/// first. The last assumes nothing. They are the same for every target.
+/// first. The last assumes nothing. They are the same for every target. Any
+/// other function gets an error, and none.
 llvm::SmallVector<Variant> listVariants(mlir::func::FuncOp graph);
+
+/// The same, for a caller that has partitioned the graph already.
+llvm::SmallVector<Variant> listVariants(mlir::func::FuncOp graph,
+                                        const fusion::Partition &partition);
 
 } // namespace tilefuse
 

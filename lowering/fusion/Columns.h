@@ -1,0 +1,30 @@
+// How the axes of a group map to the dimensions of its tiles.
+
+#ifndef TILEFUSE_LOWERING_FUSION_COLUMNS_H
+#define TILEFUSE_LOWERING_FUSION_COLUMNS_H
+
+#include "lowering/fusion/Group.h"
+
+namespace tilefuse::fusion {
+
+/// Tiles are [rows, c1, ..., ck]. Dimension 0 takes the row axes, flattened.
+/// The others each take one axis of a family, and families end in the same
+/// dimension.
+struct Columns {
+  explicit Columns(const Group &group);
+
+  /// Whether a load or store runs along the last dimension of the tiles, so
+  /// that it gains from unit stride and alignment.
+  bool runsAlongColumns(const Node &access) const;
+
+  AxisList rows;
+  /// Never empty. Each family ends in the axis that is contiguous in memory.
+  std::vector<AxisList> families;
+  /// The axis of the last dimension, if it is not swept. Work items then divide
+  /// it into blocks.
+  const Atom *blocked = nullptr;
+};
+
+} // namespace tilefuse::fusion
+
+#endif

@@ -1,0 +1,244 @@
+#include "lowering/fusion/Domain.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::fusion;
+
+/// Beyond this, a reshape divides instead of splitting an axis.
+static constexpr size_t maxFamilyAxes = 12;
+/// Elements that one work item may take on where it need not.
+static constexpr int64_t smallRow = 1 << 16;
+/// Elements of the longest row that may hold reductions within reductions.
+static constexpr int64_t longRow = 1 << 20;
+
+static bool hasAtMost(ArrayRef<const Atom *> axes, const Size &elements) {
+  return isAtMost(Size::product(getExtents(axes)), elements);
+}
+
+Domain::Domain(IndexSpace &space, const Position &firstOutput)
+    : space(&space), families{AxisList(getAxes(firstOutput).getArrayRef())} {}
+
+bool Domain::isSwept(const Atom *axis) const {
+  return claims.swept.contains(axis) || added.contains(axis);
+}
+
+AxisList Domain::getDividedAxes() const {
+  return llvm::filter_to_vector<4>(
+      families.front(), [&](const Atom *axis) { return !isSwept(axis); });
+}
+
+size_t Domain::findFamily(const Atoms &axes) const {
+  for (size_t family = 1; family < families.size(); ++family)
+    if (llvm::any_of(families[family],
+                     [&](const Atom *axis) { return axes.contains(axis); }))
+      return family;
+  return 0;
+}
+
+std::optional<Index> Domain::split(const Split &wish) {
+  AxisList &family = families[findFamily(wish.axis->axes)];
+  if (family.size() >= maxFamilyAxes)
+    return std::nullopt;
+  const Atom *outer =
+      space->makeAxis(*wish.axis->extent.divideExactly(wish.inner));
+  const Atom *inner = space->makeAxis(wish.inner);
+  auto replaceIn = [&](AxisList &axes) {
+    if (auto *place = llvm::find(axes, wish.axis); place != axes.end())
+      axes.insert(axes.erase(place), {outer, inner});
+  };
+  replaceIn(family);
+  llvm::for_each(llvm::make_second_range(addedFor), replaceIn);
+  if (added.remove(wish.axis))
+    added.insert_range(ArrayRef{outer, inner});
+  return Index::of(outer) * wish.inner + Index::of(inner);
+}
+
+/// Free axes of a family with as many elements as `extents`; late ones if
+/// there is a choice.
+std::optional<AxisList> Domain::match(size_t family, const Atoms &taken,
+                                      ArrayRef<Size> extents) const {
+  AxisList free =
+      llvm::filter_to_vector<4>(families[family], [&](const Atom *axis) {
+        return !taken.contains(axis);
+      });
+  auto findRun = [&](const Size &elements) -> AxisList {
+    for (size_t end = free.size(); end > 0; --end) {
+      Size product = 1;
+      for (size_t begin = end; begin-- > 0;) {
+        product = product * free[begin]->extent;
+        if (product != elements)
+          continue;
+        AxisList run(free.begin() + begin, free.begin() + end);
+        free.erase(free.begin() + begin, free.begin() + end);
+        return run;
+      }
+    }
+    return {};
+  };
+
+  // A run for each extent also follows a transposition.
+  AxisList all = free, matched;
+  for (const Size &extent : llvm::reverse(extents)) {
+    AxisList run = findRun(extent);
+    matched.insert(matched.begin(), run.begin(), run.end());
+  }
+  Size elements = Size::product(extents);
+  if (Size::product(getExtents(matched)) == elements)
+    return matched;
+  free = all;
+  matched = findRun(elements);
+  return matched.empty() ? std::nullopt : std::optional(matched);
+}
+
+/// Lets values vary over a side family and the main family's part of `axes`.
+/// The rest of the main family must then be swept.
+bool Domain::enterSideFamily(size_t family, const Atoms &axes) {
+  ArrayRef<const Atom *> main = families.front();
+  AxisList rows = llvm::filter_to_vector<4>(
+      main, [&](const Atom *axis) { return axes.contains(axis); });
+  if (claims.rows)
+    return rows == *claims.rows;
+  if (ArrayRef(rows) != main.take_front(rows.size()) ||
+      llvm::any_of(rows, [&](const Atom *axis) { return isSwept(axis); }))
+    return false;
+  ArrayRef<const Atom *> columns = main.drop_front(rows.size());
+  bool isOneRow = !rows.empty() && columns.size() == 1;
+  if (getDividedAxes() != rows && !isOneRow && !hasAtMost(columns, smallRow) &&
+      !hasAtMost(columns, Size::product(getExtents(families[family]))))
+    return false;
+  claims.swept.insert_range(columns);
+  claims.rows = rows;
+  return true;
+}
+
+/// A reduction that keeps a swept axis runs inside the loop over that axis.
+/// Checks that the loops can be ordered so, and that the row is not too long.
+bool Domain::canNest() const {
+  for (const auto &[kept, reduced] : claims.reductions) {
+    AxisList swept = llvm::filter_to_vector<4>(
+        families[findFamily(reduced)],
+        [&](const Atom *axis) { return isSwept(axis); });
+    bool isInside = false;
+    for (const Atom *axis : swept) {
+      isInside |= reduced.contains(axis);
+      if (kept.contains(axis) &&
+          (isInside ||
+           !hasAtMost(swept, getDividedAxes().empty() ? smallRow : longRow)))
+        return false;
+    }
+  }
+  return true;
+}
+
+bool Domain::tryClaim(const Atoms &kept, ArrayRef<const Atom *> axes) {
+  Atoms reduced(llvm::from_range, axes);
+  size_t family = findFamily(reduced);
+  if (size_t home = findFamily(kept); home != 0 && home != family)
+    return false;
+  // Work items along an axis that is neither kept nor reduced would each repeat
+  // the reduction. That is bearable only if it runs along their own row.
+  bool isInside = false;
+  for (const Atom *axis : families[family]) {
+    isInside |= reduced.contains(axis);
+    if (reduced.contains(axis)
+            ? kept.contains(axis) ||
+                  (claims.rows && llvm::is_contained(*claims.rows, axis))
+            : isInside && !kept.contains(axis) && !isSwept(axis))
+      return false;
+  }
+
+  Claims before = claims;
+  claims.swept.insert_range(reduced);
+  claims.reductions.emplace_back(kept, reduced);
+  if ((family == 0 || enterSideFamily(family, kept)) && canNest())
+    return true;
+  claims = std::move(before);
+  return false;
+}
+
+/// Whether several points of the domain may share one value of the position.
+static bool mayRepeat(const Position &position) {
+  return llvm::any_of(position, [](const Index &index) {
+    return llvm::any_of(index.terms, [](const Index::Term &term) {
+      return term.atom->kind != Atom::Kind::Axis &&
+             (term.atom->kind != Atom::Kind::Window ||
+              mayRepeat({term.atom->operand}));
+    });
+  });
+}
+
+std::optional<Position> Domain::claim(Operation *reduction,
+                                      const Position &position,
+                                      ArrayRef<Size> extents,
+                                      std::optional<Split> &wish) {
+  auto indicesOver = [&](ArrayRef<const Atom *> axes) {
+    return space->reshape(getPosition(axes), getExtents(axes), extents, wish);
+  };
+  if (Size::product(extents) == 1)
+    return Position(extents.size());
+
+  Atoms kept = getAxes(position);
+  auto own = addedFor.find(reduction);
+  if (own != addedFor.end() && tryClaim(kept, own->second))
+    return indicesOver(own->second);
+  for (size_t family = 0; family < families.size(); ++family)
+    if (std::optional<AxisList> axes = match(family, kept, extents);
+        axes && tryClaim(kept, *axes))
+      return indicesOver(*axes);
+  if (own != addedFor.end() || mayRepeat(position))
+    return std::nullopt;
+
+  Domain grown = *this;
+  Position indices = space->makePosition(extents);
+  AxisList axes(getAxes(indices).getArrayRef());
+  AxisList &home = grown.families[findFamily(kept)];
+  if (llvm::all_of(home, [&](const Atom *axis) { return kept.contains(axis); }))
+    home.append(axes);
+  else
+    grown.families.push_back(axes);
+  grown.added.insert_range(axes);
+  grown.addedFor[reduction] = axes;
+  if (!grown.tryClaim(kept, axes))
+    return std::nullopt;
+  *this = std::move(grown);
+  return indices;
+}
+
+std::optional<Position> Domain::complete(const PartialPosition &partial,
+                                         ArrayRef<Size> shape,
+                                         std::optional<Split> &wish) {
+  Position position;
+  std::vector<Size> missing;
+  for (auto [index, size] : llvm::zip_equal(partial, shape)) {
+    position.push_back(index.value_or(Index()));
+    if (!index)
+      missing.push_back(size);
+  }
+  Atoms known = getAxes(position);
+  size_t home = findFamily(known);
+
+  std::optional<AxisList> axes = match(home, known, missing);
+  for (size_t side = 1; home == 0 && !axes && side < families.size(); ++side)
+    axes = match(side, known, missing);
+  if (!axes) {
+    axes.emplace(getAxes(space->makePosition(missing)).getArrayRef());
+    bool isOneRow = !known.empty() && axes->size() == 1;
+    if (home != 0 || (!isOneRow && !hasAtMost(*axes, smallRow)))
+      return std::nullopt;
+    families.push_back(*axes);
+    added.insert_range(*axes);
+  }
+
+  Position found =
+      space->reshape(getPosition(*axes), getExtents(*axes), missing, wish);
+  auto next = found.begin();
+  for (auto [index, given] : llvm::zip_equal(position, partial))
+    if (!given)
+      index = *next++;
+  return position;
+}
+
+bool Domain::admit(const Atoms &axes) {
+  size_t family = findFamily(axes);
+  return family == 0 || enterSideFamily(family, axes);
+}

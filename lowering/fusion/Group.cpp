@@ -1,0 +1,305 @@
+#include "lowering/fusion/Group.h"
+
+#include "dialect/fuse/Ops.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::fusion;
+
+// These limits keep the size of the code about linear in that of the graph.
+
+/// Positions at which one kernel computes an op.
+static constexpr size_t maxPositions = 8;
+/// The longest chain of ops that is computed again by each kernel needing it.
+static constexpr unsigned maxSharedDepth = 32;
+/// Reductions in a chain. In a loop, each computes the ones before it again.
+static constexpr unsigned maxHeight = 16;
+
+bool fusion::isGiven(Value value) {
+  return isa<TensorType>(value.getType()) &&
+         (isa<BlockArgument>(value) ||
+          value.getDefiningOp<fuse::AttentionOp>());
+}
+
+SmallVector<Value> fusion::getInputs(Operation *op) {
+  if (isa<fuse::DimOp, fuse::IotaOp>(op))
+    return {};
+  if (isRearrangement(op))
+    return {op->getOperand(0)};
+  llvm::SetVector<Value> inputs(llvm::from_range, op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  return {inputs.begin(), inputs.end()};
+}
+
+void fusion::collectAncestors(Value value, DenseSet<Value> &ancestors) {
+  SmallVector<Value> worklist = {value};
+  while (!worklist.empty())
+    if (Operation *op = worklist.pop_back_val().getDefiningOp())
+      for (Value input : getInputs(op))
+        if (ancestors.insert(input).second)
+          worklist.push_back(input);
+}
+
+Group Group::create(Value output, IndexMaps &maps,
+                    const Surroundings &surroundings) {
+  Position position = maps.space.makePosition(maps.getShape(output));
+  Group group(Domain(maps.space, position), maps, surroundings);
+  group.outputs.push_back({output, position});
+  group.build();
+  return group;
+}
+
+std::optional<Group> Group::withOutput(Value output,
+                                       const PartialPosition &partial) const {
+  Group group(domain, *maps, *surroundings);
+  group.outputs = outputs;
+  PartialPosition known = partial;
+  ArrayRef<Size> shape = maps->getShape(output);
+  std::optional<Position> position;
+  while (true) {
+    std::optional<Split> wish;
+    position = group.domain.complete(known, shape, wish);
+    if (!wish)
+      break;
+    // The wish is for an axis that the known indices lack.
+    if (!group.split(*wish))
+      return std::nullopt;
+  }
+  // A store must reach each element, and only once.
+  if (!position || !llvm::equal(*position, shape, enumerates))
+    return std::nullopt;
+  size_t terms = 0;
+  for (const Index &index : *position)
+    terms += index.terms.size();
+  if (terms != getAxes(*position).size())
+    return std::nullopt;
+
+  group.outputs.push_back({output, *position});
+  if (!group.build())
+    return std::nullopt;
+  return group;
+}
+
+bool Group::isOutput(Value value) const {
+  return llvm::any_of(
+      outputs, [&](const Output &output) { return output.value == value; });
+}
+
+bool Group::split(const Split &wish) {
+  std::optional<Index> replacement = domain.split(wish);
+  if (!replacement)
+    return false;
+  for (Output &output : outputs)
+    for (Index &index : output.position)
+      index = index.substitute(wish.axis, *replacement);
+  return true;
+}
+
+bool Group::build() {
+  Outcome outcome = Outcome::Restart;
+  while (outcome == Outcome::Restart)
+    outcome = walk();
+  if (outcome == Outcome::Failed)
+    return false;
+  for (Node *node : ordered)
+    linkTables(*node);
+
+  AxisList divided = domain.getDividedAxes();
+  return llvm::all_of(getStores(), [&](const Node *store) {
+    return (isGiven(store->value) || !isNeededEarlier(store->value)) &&
+           store->variesOver(divided);
+  });
+}
+
+Node *Group::require(Value value, Position position, unsigned height) {
+  Node *&node = nodes[value][position];
+  if (!node) {
+    Atoms axes = getAxes(position);
+    node = storage
+               .emplace_back(std::make_unique<Node>(
+                   Node{value, std::move(position), std::move(axes)}))
+               .get();
+    if (auto result = dyn_cast<OpResult>(value))
+      frontier[{surroundings->order.at(result.getOwner()),
+                result.getResultNumber()}] = value;
+    else
+      frontier[{0, cast<BlockArgument>(value).getArgNumber()}] = value;
+  }
+  node->height = std::max(node->height, height);
+  return node;
+}
+
+Group::Outcome Group::walk() {
+  domain.restart();
+  storage.clear();
+  ordered.clear();
+  nodes.clear();
+  frontier.clear();
+  cuts.clear();
+  neededEarlier.clear();
+  for (Value value : surroundings->pending)
+    if (!isOutput(value) || isGiven(value))
+      collectAncestors(value, neededEarlier);
+  for (Value value : surroundings->awaited)
+    collectAncestors(value, neededEarlier);
+
+  for (const auto &[value, position] : outputs) {
+    Node *node = require(value, position, 0);
+    if (!domain.admit(node->axes))
+      return Outcome::Failed;
+    storage.push_back(std::make_unique<Node>(
+        Node{value, position, node->axes, Node::Kind::Store, {node}}));
+    ordered.push_back(storage.back().get());
+  }
+
+  // Going backward, all the positions of a value are known when it is reached.
+  while (!frontier.empty()) {
+    Value value = frontier.extract(std::prev(frontier.end())).mapped();
+    auto uses = llvm::to_vector(llvm::make_second_range(nodes[value]));
+    llvm::append_range(ordered, uses);
+
+    std::optional<Split> wish;
+    bool isInMemory = isGiven(value) || (!isOutput(value) &&
+                                         surroundings->pending.contains(value));
+    bool isCut = !isInMemory && shouldCut(value, uses);
+    if (!isInMemory && !isCut) {
+      if (value.getDefiningOp<fuse::ReduceOp>())
+        isCut = !expandReductions(uses, wish);
+      else
+        for (Node *node : uses)
+          expand(*node, wish);
+    }
+    if (wish && split(*wish))
+      return Outcome::Restart;
+    if (isCut && isOutput(value))
+      return Outcome::Failed;
+    if (isCut)
+      cuts.push_back(value);
+    if (isCut || isInMemory) {
+      collectAncestors(value, neededEarlier);
+      for (Node *node : uses)
+        node->kind = Node::Kind::Load;
+    }
+  }
+  return Outcome::Done;
+}
+
+bool Group::shouldCut(Value value, ArrayRef<Node *> uses) const {
+  Operation *op = value.getDefiningOp();
+  if (!isa<TensorType>(value.getType()) || isRearrangement(op) ||
+      isa<fuse::IotaOp>(op))
+    return false;
+  if (isa<fuse::ReduceOp>(op) &&
+      llvm::any_of(uses, [](Node *node) { return node->height >= maxHeight; }))
+    return true;
+  return uses.size() > maxPositions ||
+         (!isOutput(value) && isNeededEarlier(value) &&
+          surroundings->depth.at(value) > maxSharedDepth);
+}
+
+/// Expands all the nodes of one reduction, or none.
+bool Group::expandReductions(ArrayRef<Node *> uses,
+                             std::optional<Split> &wish) {
+  auto reduce = uses.front()->value.getDefiningOp<fuse::ReduceOp>();
+  for (Node *node : uses)
+    node->kind = Node::Kind::Reduce;
+  if (maps->isEmpty(reduce.getInput()))
+    return true;
+  std::vector<Size> extents;
+  for (int64_t axis : reduce.getAxes())
+    extents.push_back(maps->getShape(reduce.getInput())[axis]);
+
+  Domain claimed = domain;
+  std::optional<Split> ownWish;
+  std::vector<Position> indices;
+  for (Node *node : uses) {
+    std::optional<Position> found =
+        claimed.claim(reduce, node->position, extents, ownWish);
+    if (!found)
+      return false;
+    indices.push_back(*found);
+  }
+  domain = std::move(claimed);
+  wish = ownWish;
+
+  for (auto [node, reduced] : llvm::zip_equal(uses, indices)) {
+    Position position = node->position;
+    for (auto [axis, index] : llvm::zip_equal(reduce.getAxes(), reduced))
+      position.insert(position.begin() + axis, index);
+    node->reduced = getAxes(reduced);
+    node->operands = {require(reduce.getInput(), position, node->height + 1)};
+  }
+  return true;
+}
+
+void Group::expand(Node &node, std::optional<Split> &wish) {
+  Operation *op = node.value.getDefiningOp();
+  if (!op || isa<fuse::DimOp>(op))
+    return;
+  if (isa<fuse::IotaOp>(op)) {
+    node.kind = Node::Kind::Iota;
+  } else if (isa<fuse::ConcatOp>(op)) {
+    expandConcat(node);
+  } else if (isa<fuse::GatherOp>(op)) {
+    expandGather(node);
+  } else if (isRearrangement(op)) {
+    node.kind = Node::Kind::Copy;
+    node.operands = {require(op->getOperand(0),
+                             maps->pullBack(op, node.position, wish),
+                             node.height)};
+  } else {
+    for (Value operand : op->getOperands())
+      node.operands.push_back(require(operand, node.position, node.height));
+  }
+}
+
+void Group::expandConcat(Node &node) {
+  auto concat = node.value.getDefiningOp<fuse::ConcatOp>();
+  const Index &index = node.position[concat.getAxis()];
+  node.kind = Node::Kind::Concat;
+  Size end = 0, highest = index.getHighest();
+  for (Value input : concat.getInputs()) {
+    const Size &length = maps->getShape(input)[concat.getAxis()];
+    Size start = std::exchange(end, end + length);
+    if (length == 0 || isAtMost(end, index.offset) ||
+        isAtMost(highest + 1, start))
+      continue;
+    Position position = node.position;
+    position[concat.getAxis()] =
+        maps->space.restrict(index + Index::at(Size(0) - start), length);
+    node.operands.push_back(require(input, position, node.height));
+    node.ends.push_back(end);
+  }
+}
+
+void Group::expandGather(Node &node) {
+  auto gather = node.value.getDefiningOp<fuse::GatherOp>();
+  node.kind = Node::Kind::Gather;
+  if (maps->isEmpty(gather.getSource()))
+    return;
+  Position position = node.position;
+  auto first = position.begin() + static_cast<int64_t>(gather.getAxis());
+  auto last = first + gather.getIndices().getType().getRank();
+  Position entry(first, last);
+  require(gather.getIndices(), entry, node.height);
+  const Size &extent = maps->getShape(gather.getSource())[gather.getAxis()];
+  node.lookup = maps->space.makeLookup(gather.getIndices(), entry, extent);
+  position.insert(position.erase(first, last),
+                  extent == 1 ? Index() : Index::of(node.lookup));
+  node.operands = {require(gather.getSource(), position, node.height)};
+}
+
+void Group::linkTables(Node &node) const {
+  Atoms &lookups = node.lookups;
+  if (node.lookup)
+    lookups.insert(node.lookup);
+  if (node.kind == Node::Kind::Load || node.kind == Node::Kind::Iota ||
+      node.kind == Node::Kind::Concat)
+    for (const Index &index : node.position)
+      for (const Index::Term &term : index.terms)
+        lookups.insert_range(term.atom->lookups);
+  for (const Atom *lookup : lookups)
+    node.tables.push_back(nodes.at(lookup->table).at(lookup->entry));
+}

@@ -1,0 +1,145 @@
+// The part of a graph that one kernel computes.
+//
+// A group is found by walking back from its outputs, and asking of each op:
+// to give your element at this position, which elements do you need? An op is
+// computed again for each position at which it is needed, so data never moves
+// between threads, except in reductions. The walk ends at tensors in memory,
+// and at cuts: values that it leaves to an earlier kernel.
+
+#ifndef TILEFUSE_LOWERING_FUSION_GROUP_H
+#define TILEFUSE_LOWERING_FUSION_GROUP_H
+
+#include "lowering/fusion/Domain.h"
+
+#include "llvm/ADT/DenseSet.h"
+
+namespace tilefuse::fusion {
+
+/// A value at a position.
+struct Node {
+  enum class Kind : uint8_t {
+    Load,    ///< Reads the value from memory.
+    Store,   ///< Writes its operand to memory.
+    Copy,    ///< Is its operand.
+    Compute, ///< Is a scalar argument, or has an op that needs no position.
+    Iota,
+    Reduce, ///< Has no operand if there is nothing to reduce.
+    Concat, ///< Picks the first operand whose end is beyond the position.
+    Gather, ///< Its operand, if it has one and `lookup` is in range; else 0.
+  };
+
+  mlir::Value value;
+  Position position;
+  /// The axes of the position.
+  Atoms axes;
+  Kind kind = Kind::Compute;
+  llvm::SmallVector<Node *, 2> operands = {};
+  /// The lookups that this node evaluates, and the nodes that give them.
+  Atoms lookups = {};
+  llvm::SmallVector<Node *, 0> tables = {};
+  /// The most reductions on a path from this node to an output.
+  unsigned height = 0;
+
+  /// Of a reduction: the axes that it runs over.
+  Atoms reduced = {};
+  /// Of a concatenation: where each operand ends.
+  std::vector<Size> ends = {};
+  /// Of a gather.
+  const Atom *lookup = nullptr;
+
+  bool isAccess() const { return kind == Kind::Load || kind == Kind::Store; }
+  bool variesOver(llvm::ArrayRef<const Atom *> all) const {
+    return llvm::all_of(all,
+                        [&](const Atom *axis) { return axes.contains(axis); });
+  }
+};
+
+struct Output {
+  mlir::Value value;
+  Position position;
+};
+
+/// What a group needs to know of the rest of its graph.
+struct Surroundings {
+  /// Numbers the ops from 1, in order.
+  llvm::DenseMap<mlir::Operation *, unsigned> order;
+  /// The most ops on a path to each value from a tensor that is given.
+  llvm::DenseMap<mlir::Value, unsigned> depth;
+  /// Values that are to be stored, and that no group stores yet.
+  llvm::SetVector<mlir::Value> pending;
+  /// Results of attention that are needed, and that no step computes yet.
+  llvm::DenseSet<mlir::Value> awaited;
+};
+
+/// Whether `value` is in memory without any group's help: it is an argument, or
+/// a result of attention.
+bool isGiven(mlir::Value value);
+
+/// The operands whose elements `op` reads, rather than only their sizes.
+llvm::SmallVector<mlir::Value> getInputs(mlir::Operation *op);
+
+/// Adds every value that `value` is computed from to `ancestors`, which must
+/// already be closed in that way.
+void collectAncestors(mlir::Value value,
+                      llvm::DenseSet<mlir::Value> &ancestors);
+
+class Group {
+public:
+  /// Every value can be the only output of a group.
+  static Group create(mlir::Value output, IndexMaps &maps,
+                      const Surroundings &surroundings);
+
+  /// This group with one more output, which lines up with it at `position`.
+  std::optional<Group> withOutput(mlir::Value output,
+                                  const PartialPosition &position) const;
+
+  llvm::ArrayRef<Node *> getStores() const {
+    return getNodes().take_front(outputs.size());
+  }
+  bool isOutput(mlir::Value value) const;
+  const Domain &getDomain() const { return domain; }
+  /// Users come before their operands.
+  llvm::ArrayRef<Node *> getNodes() const { return ordered; }
+  /// The values that this group needs another one to store, beyond those that
+  /// were pending already.
+  llvm::ArrayRef<mlir::Value> getCuts() const { return cuts; }
+  /// Whether an earlier kernel needs `value`.
+  bool isNeededEarlier(mlir::Value value) const {
+    return neededEarlier.contains(value);
+  }
+
+private:
+  Group(Domain domain, IndexMaps &maps, const Surroundings &surroundings)
+      : domain(std::move(domain)), maps(&maps), surroundings(&surroundings) {}
+
+  enum class Outcome : uint8_t { Done, Restart, Failed };
+
+  bool build();
+  Outcome walk();
+  bool split(const Split &wish);
+  Node *require(mlir::Value value, Position position, unsigned height);
+  bool shouldCut(mlir::Value value, llvm::ArrayRef<Node *> uses) const;
+  bool expandReductions(llvm::ArrayRef<Node *> uses,
+                        std::optional<Split> &wish);
+  void expand(Node &node, std::optional<Split> &wish);
+  void expandConcat(Node &node);
+  void expandGather(Node &node);
+  void linkTables(Node &node) const;
+
+  Domain domain;
+  IndexMaps *maps;
+  const Surroundings *surroundings;
+  std::vector<Output> outputs;
+
+  std::vector<std::unique_ptr<Node>> storage;
+  std::vector<Node *> ordered;
+  llvm::DenseMap<mlir::Value, std::map<Position, Node *>> nodes;
+  /// The values that the walk has still to visit, by their place in the graph.
+  std::map<std::pair<unsigned, unsigned>, mlir::Value> frontier;
+  llvm::SmallVector<mlir::Value> cuts;
+  llvm::DenseSet<mlir::Value> neededEarlier;
+};
+
+} // namespace tilefuse::fusion
+
+#endif

@@ -1,0 +1,47 @@
+// What the ops of a graph do to positions, backward and forward.
+
+#ifndef TILEFUSE_LOWERING_FUSION_INDEXMAPS_H
+#define TILEFUSE_LOWERING_FUSION_INDEXMAPS_H
+
+#include "dialect/fuse/Sizes.h"
+#include "lowering/fusion/Index.h"
+
+namespace tilefuse::fusion {
+
+/// Whether `op` is a broadcast, reshape, transpose or slice. Each element of
+/// its result is an element of its first operand.
+bool isRearrangement(mlir::Operation *op);
+
+/// A position of which some indices may be unknown.
+using PartialPosition = std::vector<std::optional<Index>>;
+
+class IndexMaps {
+public:
+  explicit IndexMaps(const fuse::Sizes &sizes) : sizes(sizes) {}
+
+  /// A scalar has no axes.
+  llvm::ArrayRef<Size> getShape(mlir::Value value) const;
+  /// Whether a tensor is known to have no elements.
+  bool isEmpty(mlir::Value value) const;
+
+  /// Where a rearrangement takes the element at `position` from.
+  Position pullBack(mlir::Operation *op, const Position &position,
+                    std::optional<Split> &wish);
+
+  /// The position in the result of `op` that lines up with this position in one
+  /// of its operands. An index is unknown where the op moves or adds elements.
+  PartialPosition pushForward(mlir::OpOperand &operand,
+                              const PartialPosition &position);
+
+  IndexSpace space;
+  const fuse::Sizes &sizes;
+
+private:
+  PartialPosition pushThroughReshape(const PartialPosition &position,
+                                     llvm::ArrayRef<Size> from,
+                                     llvm::ArrayRef<Size> to);
+};
+
+} // namespace tilefuse::fusion
+
+#endif

@@ -1,0 +1,236 @@
+// Steps are found from last to first. The latest value that is still to be
+// stored starts a group, which then takes in the others that line up with it.
+
+#include "lowering/fusion/Partition.h"
+
+#include "dialect/fuse/Graph.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::fusion;
+
+/// Outputs that a group tries to take in. Each try walks the group again.
+static constexpr unsigned maxTries = 64;
+
+static LogicalResult checkDecomposed(Operation &op) {
+  bool isSugar = isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp>(op);
+  if (auto reduce = dyn_cast<fuse::ReduceOp>(op))
+    isSugar = reduce.getKind() == fuse::ReduceKind::Mean ||
+              reduce.getType().getElementTypeBitWidth() < 32 ||
+              getElementTypeOrSelf(reduce.getInput()) !=
+                  reduce.getType().getElementType();
+  if (isa<arith::ConstantOp, arith::SelectOp>(op))
+    isSugar = isa<TensorType>(op.getResult(0).getType()) &&
+              (op.getNumOperands() == 0 ||
+               !isa<TensorType>(op.getOperand(0).getType()));
+  if (isSugar)
+    return op.emitOpError("must go through fuse-decompose first");
+  return success();
+}
+
+FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph) {
+  if (failed(fuse::checkGraph(graph)))
+    return failure();
+  for (Operation &op : graph.front())
+    if (failed(checkDecomposed(op)))
+      return failure();
+  FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
+  if (failed(sizes))
+    return failure();
+
+  std::unique_ptr<Partition> partition(new Partition(std::move(*sizes)));
+  partition->survey(graph);
+  auto addGroupsFor = [&](ValueRange values) {
+    for (Value value : values)
+      if (partition->surroundings.pending.contains(value))
+        partition->addGroup(value);
+  };
+  for (Operation *op : llvm::reverse(partition->ops)) {
+    addGroupsFor(op->getResults());
+    if (auto attention = dyn_cast<fuse::AttentionOp>(op))
+      partition->addAttention(attention);
+  }
+  addGroupsFor(graph.getArguments());
+  return partition;
+}
+
+void Partition::survey(func::FuncOp graph) {
+  for (Operation &op : graph.front().without_terminator()) {
+    ops.push_back(&op);
+    surroundings.order[&op] = ops.size();
+    unsigned depth = 0;
+    if (!isa<fuse::AttentionOp>(op))
+      for (Value input : getInputs(&op))
+        depth = std::max(depth, surroundings.depth.lookup(input) + 1);
+    for (Value result : op.getResults())
+      surroundings.depth[result] = depth;
+  }
+  for (auto [index, value] :
+       llvm::enumerate(graph.front().getTerminator()->getOperands())) {
+    if (maps.isEmpty(value) || writeDirectly(value, index))
+      continue;
+    destinations[value].push_back(index);
+    surroundings.pending.insert(value);
+  }
+}
+
+ArrayRef<unsigned> Partition::getDestinations(Value value) const {
+  auto found = destinations.find(value);
+  return found == destinations.end() ? ArrayRef<unsigned>() : found->second;
+}
+
+const Partition::DirectResult *Partition::findDirectResult(Value value) const {
+  auto found = directResults.find(value);
+  return found == directResults.end() ? nullptr : &found->second;
+}
+
+/// Lets attention write a result of the function, if only transpositions and
+/// merging reshapes lie between them.
+bool Partition::writeDirectly(Value returned, unsigned index) {
+  SmallVector<Operation *> chain;
+  Value source = returned;
+  while (isa_and_nonnull<fuse::TransposeOp, fuse::ReshapeOp>(
+      source.getDefiningOp()))
+    source = chain.emplace_back(source.getDefiningOp())->getOperand(0);
+  if (!source.getDefiningOp<fuse::AttentionOp>() ||
+      directResults.contains(source))
+    return false;
+
+  Alias alias = {returned, maps.space.makePosition(maps.getShape(source))};
+  PartialPosition position(alias.own.begin(), alias.own.end());
+  for (Operation *op : llvm::reverse(chain))
+    position = maps.pushForward(op->getOpOperand(0), position);
+  for (const std::optional<Index> &known : position) {
+    if (!known)
+      return false;
+    alias.position.push_back(*known);
+  }
+  directResults[source] = {index, alias};
+  requireInMemory(source);
+  return true;
+}
+
+void Partition::requireInMemory(Value value) {
+  if (value.getDefiningOp<fuse::AttentionOp>())
+    surroundings.awaited.insert(value);
+  else if (!isGiven(value) && !maps.isEmpty(value))
+    surroundings.pending.insert(value);
+}
+
+/// Looks through rearrangements for a tensor that is in memory anyway. Failing
+/// that, it picks one to store, and leaves repetition to the strides.
+Alias Partition::locate(Value tensor) {
+  Position own = maps.space.makePosition(maps.getShape(tensor));
+  Alias alias = {tensor, own, own}, toStore = alias;
+  while (!isGiven(alias.buffer) &&
+         !surroundings.pending.contains(alias.buffer)) {
+    Operation *op = alias.buffer.getDefiningOp();
+    if (!isRearrangement(op) || maps.isEmpty(alias.buffer) ||
+        !isa<TensorType>(op->getOperand(0).getType()))
+      return toStore;
+    std::optional<Split> unused;
+    alias = {op->getOperand(0), own, maps.pullBack(op, alias.position, unused)};
+    if (!isLinear(alias.position))
+      return toStore;
+    if (isa<fuse::BroadcastOp>(op))
+      toStore = alias;
+  }
+  return alias;
+}
+
+void Partition::addAttention(fuse::AttentionOp op) {
+  AttentionStep step = {op};
+  for (Value result : op->getResults())
+    if (surroundings.awaited.erase(result))
+      step.results.push_back(result);
+  if (step.results.empty())
+    return;
+  for (Value input : getInputs(op)) {
+    if (!isa<TensorType>(input.getType()))
+      continue;
+    step.inputs[input] = locate(input);
+    requireInMemory(step.inputs[input].buffer);
+  }
+  steps.emplace_front(std::move(step));
+}
+
+static size_t countKnown(const PartialPosition &position) {
+  return position.size() - llvm::count(position, std::nullopt);
+}
+
+/// The positions in the group's domain of the values that it reads or computes,
+/// and of those that follow from them.
+DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group) {
+  DenseMap<Value, PartialPosition> positions;
+  auto offer = [&](Value value, PartialPosition position) {
+    auto [known, isNew] = positions.try_emplace(value, position);
+    if (!isNew && countKnown(position) > countKnown(known->second))
+      known->second = std::move(position);
+  };
+  for (const Node *node : group.getNodes()) {
+    if (!isa<TensorType>(node->value.getType()))
+      continue;
+    PartialPosition position;
+    for (auto [index, size] :
+         llvm::zip_equal(node->position, maps.getShape(node->value)))
+      position.push_back(enumerates(index, size) ? std::optional(index)
+                                                 : std::nullopt);
+    offer(node->value, std::move(position));
+  }
+  for (Operation *op : ops) {
+    if (isa<fuse::AttentionOp, fuse::DimOp>(op))
+      continue;
+    Value result = op->getResult(0);
+    if (maps.isEmpty(result) || (!group.isNeededEarlier(result) &&
+                                 !surroundings.pending.contains(result)))
+      continue;
+    for (OpOperand &operand : op->getOpOperands())
+      if (auto known = positions.find(operand.get()); known != positions.end())
+        offer(result, maps.pushForward(operand, known->second));
+  }
+  return positions;
+}
+
+static size_t countCutReductions(const Group &group) {
+  return llvm::count_if(group.getCuts(), [](Value value) {
+    return value.getDefiningOp<fuse::ReduceOp>();
+  });
+}
+
+void Partition::addGroup(Value output) {
+  Group group = Group::create(output, maps, surroundings);
+  DenseSet<Value> tried = {output};
+  auto grow = [&] {
+    auto candidates =
+        llvm::filter_to_vector(surroundings.pending, [&](Value value) {
+          return !tried.contains(value) &&
+                 (isGiven(value) || !group.isNeededEarlier(value));
+        });
+    if (candidates.empty())
+      return false;
+    DenseMap<Value, PartialPosition> positions = lineUp(group);
+    for (Value candidate : candidates) {
+      if (!positions.contains(candidate) || tried.size() > maxTries)
+        continue;
+      tried.insert(candidate);
+      std::optional<Group> grown =
+          group.withOutput(candidate, positions[candidate]);
+      if (grown && countCutReductions(*grown) <= countCutReductions(group)) {
+        group = std::move(*grown);
+        return true;
+      }
+    }
+    return false;
+  };
+  while (grow()) {
+  }
+
+  surroundings.pending.remove_if(
+      [&](Value value) { return group.isOutput(value); });
+  for (const Node *node : group.getNodes())
+    if (node->kind == Node::Kind::Load)
+      requireInMemory(node->value);
+  steps.emplace_front(std::move(group));
+}

@@ -1,0 +1,77 @@
+// Divides a graph into the kernels that compute it.
+
+#ifndef TILEFUSE_LOWERING_FUSION_PARTITION_H
+#define TILEFUSE_LOWERING_FUSION_PARTITION_H
+
+#include "dialect/fuse/Ops.h"
+#include "lowering/fusion/Group.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <variant>
+
+namespace tilefuse::fusion {
+
+/// A tensor that lies, with other strides, in the buffer of another.
+struct Alias {
+  mlir::Value buffer;
+  /// One index for each axis of the tensor: a single axis, or 0.
+  Position own;
+  /// Where that element is in `buffer`.
+  Position position;
+};
+
+struct AttentionStep {
+  fuse::AttentionOp op;
+  /// Where each tensor that it reads lies.
+  llvm::MapVector<mlir::Value, Alias> inputs;
+  /// The results that something needs.
+  llvm::SmallVector<mlir::Value, 2> results;
+};
+
+using Step = std::variant<Group, AttentionStep>;
+
+/// A partition depends on neither the target nor the variant.
+class Partition {
+public:
+  /// Emits an error unless `graph` is a valid graph without sugar.
+  static mlir::FailureOr<std::unique_ptr<Partition>>
+  create(mlir::func::FuncOp graph);
+
+  /// In launch order.
+  const std::deque<Step> &getSteps() const { return steps; }
+  const fuse::Sizes &getSizes() const { return sizes; }
+
+  /// The indices of the function's results that a group fills with `value`.
+  llvm::ArrayRef<unsigned> getDestinations(mlir::Value value) const;
+
+  /// A result of attention that goes straight to a result of the function.
+  struct DirectResult {
+    unsigned index;
+    Alias alias;
+  };
+  const DirectResult *findDirectResult(mlir::Value value) const;
+
+private:
+  explicit Partition(fuse::Sizes sizes) : sizes(std::move(sizes)) {}
+
+  void survey(mlir::func::FuncOp graph);
+  bool writeDirectly(mlir::Value returned, unsigned index);
+  void addAttention(fuse::AttentionOp op);
+  Alias locate(mlir::Value tensor);
+  void addGroup(mlir::Value output);
+  llvm::DenseMap<mlir::Value, PartialPosition> lineUp(const Group &group);
+  void requireInMemory(mlir::Value value);
+
+  fuse::Sizes sizes;
+  IndexMaps maps{sizes};
+  Surroundings surroundings;
+  std::vector<mlir::Operation *> ops;
+  std::deque<Step> steps;
+  llvm::DenseMap<mlir::Value, llvm::SmallVector<unsigned, 1>> destinations;
+  llvm::DenseMap<mlir::Value, DirectResult> directResults;
+};
+
+} // namespace tilefuse::fusion
+
+#endif

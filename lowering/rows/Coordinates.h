@@ -1,0 +1,74 @@
+// The values of a group's indices inside its kernel, and the loads and stores
+// at them.
+
+#ifndef TILEFUSE_LOWERING_ROWS_COORDINATES_H
+#define TILEFUSE_LOWERING_ROWS_COORDINATES_H
+
+#include "lowering/TileBuilder.h"
+#include "lowering/fusion/Columns.h"
+#include "lowering/fusion/LaunchPlan.h"
+
+namespace tilefuse::fusion {
+
+/// The kernel's items: one for each block of rows and block of columns.
+Size countItems(const Columns &columns, llvm::ArrayRef<int64_t> shape);
+
+/// It knows the atoms of one scope. Copy it before a loop, and restore it
+/// after.
+class Coordinates {
+public:
+  /// Places the rows of `item`, and every column axis that needs no loop.
+  Coordinates(TileBuilder &builder, LaunchPlan &plan, const Columns &columns,
+              llvm::ArrayRef<int64_t> shape, mlir::Value item);
+
+  /// Whether the axis has a value here. If not, it needs a loop.
+  bool isPlaced(const Atom *axis) const { return known.contains(axis); }
+  /// The elements of a column axis that one tile holds.
+  int64_t getStep(const Atom *axis) const { return shape[dims.at(axis)]; }
+  /// Lets the tile start at `start` along a column axis.
+  void place(const Atom *axis, mlir::Value start);
+  void define(const Atom *lookup, mlir::Value index);
+
+  /// `shape`, with the dimensions of `axes` at their full size, or at 1.
+  tile::Index withAxes(tile::Index shape, const Atoms &axes, bool full) const;
+  /// True outside the padding of `axes`; null if they have none.
+  mlir::Value getMask(const Atoms &axes);
+
+  mlir::Value getValue(const Size &size);
+  mlir::Value getValue(const Index &index) { return resolve(locate(index)); }
+
+  mlir::Value load(const Node &node);
+  void store(const Node &node, mlir::Value value);
+
+private:
+  /// `base`, plus an element's index along a tile dimension unless that is -1.
+  struct Coordinate {
+    mlir::Value base;
+    int64_t along = -1;
+  };
+  struct Access {
+    mlir::Value view;
+    llvm::SmallVector<mlir::Value> coordinates;
+    llvm::SmallVector<int64_t> along;
+    /// Empty if it reaches a single element.
+    tile::Index shape;
+  };
+
+  void placeRows(llvm::ArrayRef<const Atom *> axes, mlir::Value block);
+  mlir::Value getDivisor(const Size &size);
+  Coordinate locate(const Atom *atom);
+  Coordinate locate(const Index &index);
+  mlir::Value resolve(Coordinate coordinate);
+  Access prepare(const Node &node, mlir::Value buffer);
+
+  TileBuilder *builder;
+  LaunchPlan *plan;
+  tile::Index shape;
+  /// The tile dimension of each axis.
+  llvm::DenseMap<const Atom *, int64_t> dims;
+  llvm::DenseMap<const Atom *, Coordinate> known;
+};
+
+} // namespace tilefuse::fusion
+
+#endif

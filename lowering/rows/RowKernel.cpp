@@ -1,0 +1,147 @@
+// Sizes up a group, and wraps its code in a kernel.
+
+#include "lowering/rows/RowKernel.h"
+
+#include "lowering/rows/RowEmitter.h"
+#include "lowering/rows/RowSchedule.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <set>
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::fusion;
+
+/// Elements of a tile for one thread. A GPU's code grows with them.
+static constexpr int64_t maxGpuShare = 512, maxCpuShare = 1 << 20;
+/// The bytes that a GPU thread may ask for before its first reduction. Those
+/// that other rows share are likely cached, and come early only if few.
+static constexpr int64_t earlyBytes = 320, earlySharedBytes = 128;
+
+static bool variesByRow(const Node &node, const Columns &columns) {
+  return columns.rows.empty() ||
+         llvm::any_of(columns.rows, [&](const Atom *axis) {
+           return node.axes.contains(axis);
+         });
+}
+
+static bool variesByColumn(const Node &node, const Columns &columns) {
+  return llvm::any_of(columns.families, [&](const AxisList &family) {
+    return !family.empty() && node.axes.contains(family.back());
+  });
+}
+
+static int64_t getElementBytes(const Node &node) {
+  return tile::storageBytes(getElementTypeOrSelf(node.value));
+}
+
+static RowWork describeWork(const Group &group, const Columns &columns) {
+  RowWork work;
+  work.rows = Size::product(getExtents(columns.rows)).getConstant();
+  work.isBlocked = columns.blocked;
+
+  // The tile fits the largest family. The others loop if they exceed it.
+  auto countElements = [](const AxisList &family) {
+    return Size::product(getExtents(family)).getConstant().value_or(INT64_MAX);
+  };
+  const AxisList *largest = &columns.families.front();
+  size_t rank = 1;
+  for (const AxisList &family : columns.families) {
+    rank = std::max(rank, family.size());
+    if (countElements(family) > countElements(*largest))
+      largest = &family;
+  }
+  work.columns.assign(rank - largest->size(), 1);
+  for (const Atom *axis : *largest)
+    work.columns.push_back(axis->extent.getConstant());
+
+  bool hasAccess = false;
+  for (const Node *node : group.getNodes()) {
+    if (!node->isAccess() || !variesByColumn(*node, columns) ||
+        !node->variesOver(columns.rows))
+      continue;
+    hasAccess = true;
+    work.widestBytes = std::max(work.widestBytes, getElementBytes(*node));
+    if (node->kind == Node::Kind::Load)
+      work.loadedBytes += getElementBytes(*node);
+  }
+  if (!hasAccess)
+    work.widestBytes = sizeof(float);
+  return work;
+}
+
+/// The loads that a GPU thread starts at once, so that their latencies overlap.
+static SmallVector<Node *> chooseEarlyLoads(const Group &group,
+                                            const Columns &columns,
+                                            int64_t threadElements) {
+  SmallVector<Node *> early;
+  int64_t total = 0;
+  for (bool byRow : {true, false}) {
+    for (Node *node : llvm::reverse(group.getNodes())) {
+      if (node->kind != Node::Kind::Load ||
+          variesByRow(*node, columns) != byRow ||
+          llvm::any_of(node->tables, [](Node *table) {
+            return table->kind != Node::Kind::Load;
+          }))
+        continue;
+      int64_t bytes = getElementBytes(*node) *
+                      (variesByColumn(*node, columns) ? threadElements : 1);
+      if (total + bytes > (byRow ? earlyBytes : earlySharedBytes))
+        continue;
+      total += bytes;
+      early.push_back(node);
+    }
+  }
+  return early;
+}
+
+/// Names the ops as the user wrote them. Decomposition leaves the name of an op
+/// in the locations of its parts.
+static std::string summarize(const Group &group) {
+  llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>>
+      parts;
+  for (const Node *node : llvm::reverse(group.getNodes())) {
+    Operation *op = node->value.getDefiningOp();
+    if (node->kind == Node::Kind::Load || node->kind == Node::Kind::Store ||
+        !isa<TensorType>(node->value.getType()) || isa<fuse::BroadcastOp>(op))
+      continue;
+    auto origin = dyn_cast<NameLoc>(op->getLoc());
+    std::string part =
+        (origin ? origin.getName() : op->getName().getIdentifier()).str();
+    if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
+      part += llvm::formatv(" (line {0})", place.getLine());
+    parts.insert(part);
+  }
+  return parts.empty() ? "copy" : llvm::join(parts, ", ");
+}
+
+LogicalResult fusion::addRowKernel(const Group &group, LaunchPlan &plan,
+                                   StringRef name) {
+  Operation *function = plan.builder.getBlock()->getParentOp();
+  const tile::Chip &chip = tile::Chip::of(function);
+  Columns columns(group);
+  RowSchedule chosen = chooseRowSchedule(describeWork(group, columns), chip,
+                                         tile::scheduleOverrides(function));
+  int64_t maxShare = chip.isCpu() ? maxCpuShare : maxGpuShare;
+  if (chosen.threadElements > maxShare)
+    return emitError(function->getLoc(), "the schedule gives each thread ")
+           << chosen.threadElements << " elements of a row kernel's tile, but "
+           << chip.name << " allows " << maxShare;
+
+  Location loc = group.getStores().front()->value.getLoc();
+  Value items = plan.getSize(countItems(columns, chosen.shape));
+  auto kernel = tile::KernelOp::create(plan.builder, loc, name, items,
+                                       chosen.schedule, summarize(group));
+  OpBuilder::InsertionGuard guard(plan.builder);
+  plan.builder.setInsertionPoint(kernel);
+  TileBuilder builder(loc, kernel.getContext());
+  builder.setInsertionPointToStart(kernel.getBody());
+  emitRows(group, builder, plan,
+           Coordinates(builder, plan, columns, chosen.shape, kernel.getItem()),
+           chip.isCpu()
+               ? SmallVector<Node *>()
+               : chooseEarlyLoads(group, columns, chosen.threadElements));
+  return success();
+}

@@ -1,0 +1,216 @@
+// A row kernel is bound by memory. It needs many bytes in flight, and enough
+// workgroups on each multiprocessor for some to load while others reduce. So a
+// row gets the fewest threads that leave each a light share, and is read only
+// once as long as the registers of a workgroup, or of a cluster, can hold it.
+
+#include "lowering/rows/RowSchedule.h"
+
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <numeric>
+
+using namespace llvm;
+using namespace tilefuse;
+using tile::Chip;
+using tile::Schedule;
+
+/// A thread's share of a tile in elements, when all is well.
+static constexpr int64_t usualShare = 16;
+/// Threads in a workgroup, unless one row needs more.
+static constexpr int64_t usualThreads = 256;
+/// The columns that a tile takes of a row whose length is not known.
+static constexpr int64_t dynamicColumns = 1024;
+/// Neighbouring threads should together cover a whole cache line.
+static constexpr int64_t lineBytes = 128;
+/// On a CPU: the elements of a tile that stays in the first cache, and of the
+/// longest row that stays in the second.
+static constexpr int64_t cpuTile = 4096, cpuRow = 32768;
+
+static int64_t roundUp(int64_t value, int64_t step) {
+  return divideCeilSigned(value, step) * step;
+}
+
+static std::optional<int64_t> countColumns(const RowWork &work) {
+  int64_t count = 1;
+  for (RowWork::Extent extent : work.columns)
+    if (!extent || MulOverflow(count, *extent, count))
+      return std::nullopt;
+  return count;
+}
+
+/// The part of a row that has about `budget` elements, filled from the end.
+static tile::Index takeColumns(const RowWork &work, int64_t budget) {
+  tile::Index part(work.columns.size());
+  for (auto [size, extent] : reverse(zip_equal(part, work.columns))) {
+    size = std::min(extent.value_or(budget), budget);
+    // Narrow blocks make many work items, and leave room for the swept axes.
+    if (work.isBlocked && part.size() > 1 && &size == &part.back())
+      size = std::min(size, lineBytes / work.widestBytes);
+    budget = std::max<int64_t>(budget / size, 1);
+  }
+  return part;
+}
+
+static RowSchedule scheduleForCpu(const RowWork &work,
+                                  const Schedule &overrides) {
+  std::optional<int64_t> width = countColumns(work);
+  int64_t budget = !width                                ? dynamicColumns / 4
+                   : *width <= cpuRow && !work.isBlocked ? *width
+                                                         : cpuTile;
+  RowSchedule chosen;
+  chosen.shape = takeColumns(work, overrides.columns.value_or(budget));
+  int64_t columns = product_of(chosen.shape);
+  int64_t rows = std::clamp<int64_t>(cpuTile / width.value_or(cpuTile), 1, 256);
+  rows = overrides.rows.value_or(std::min(rows, work.rows.value_or(rows)));
+  chosen.shape.insert(chosen.shape.begin(), rows);
+  chosen.schedule = {.rows = rows, .columns = columns};
+  chosen.threadElements = rows * columns;
+  return chosen;
+}
+
+/// Pads `part` so that Layout::coalesced finds a place for each of `threads`.
+static tile::Index pad(tile::Index part, int64_t vector, int64_t threads) {
+  const int64_t *outermost = std::find_if(
+      part.begin(), part.end() - 1, [](int64_t size) { return size > 1; });
+  for (int64_t &size : reverse(part)) {
+    int64_t unit = &size == &part.back() ? vector : 1;
+    int64_t units = divideCeilSigned(size, unit);
+    if (&size == outermost) {
+      size = roundUp(units, threads) * unit;
+      break;
+    }
+    // An inner dimension takes as many as it can, wasting a quarter at most.
+    int64_t taken = threads & -threads;
+    while (3 * roundUp(units, taken) > 4 * units)
+      taken /= 2;
+    units = roundUp(units, taken);
+    size = units * unit;
+    threads /= std::gcd(units, threads);
+  }
+  return part;
+}
+
+namespace {
+/// Decides how many threads share a row.
+class RowSharing {
+public:
+  RowSharing(const RowWork &work, const Chip &chip, const Schedule &overrides);
+
+  int64_t vector, threads = 1, cluster = 1;
+  tile::Index part;
+
+private:
+  int64_t getShare() const {
+    return product_of(pad(part, vector, threads * cluster)) /
+           (threads * cluster);
+  }
+  /// Doubles `count` until a thread's share is small enough.
+  bool grow(int64_t &count, int64_t most, int64_t share) {
+    while (getShare() > share && 2 * count <= most)
+      count *= 2;
+    return getShare() <= share;
+  }
+  bool spread();
+
+  const RowWork &work;
+  const Chip &chip;
+  const Schedule &overrides;
+};
+} // namespace
+
+RowSharing::RowSharing(const RowWork &work, const Chip &chip,
+                       const Schedule &overrides)
+    : work(work), chip(chip), overrides(overrides) {
+  int64_t widest = std::max<int64_t>(chip.vectorBytes / work.widestBytes, 1);
+  vector = overrides.vector.value_or(
+      std::gcd(widest, work.columns.back().value_or(0)));
+
+  std::optional<int64_t> width = countColumns(work);
+  int64_t budget = usualShare * usualThreads;
+  if (overrides.columns) {
+    budget = *overrides.columns;
+  } else if (!width && work.columns.size() == 1) {
+    budget = dynamicColumns;
+  } else if (width && work.isBlocked) {
+    if (work.columns.size() == 1 && *width <= 2 * budget)
+      budget = *width;
+  } else if (width) {
+    if (*width <= chip.registers * chip.maxCluster) {
+      part = takeColumns(work, *width);
+      if (spread())
+        return;
+    }
+    // The row is read again for each reduction, by a cluster if there is one.
+    cluster = overrides.cluster.value_or(chip.maxCluster);
+    threads = overrides.rowThreads.value_or(2 * usualThreads);
+    part = takeColumns(work, usualShare * threads * cluster);
+    return;
+  }
+  part = takeColumns(work, budget);
+  spread();
+}
+
+/// Spreads `part` over threads, and says whether their registers hold it.
+bool RowSharing::spread() {
+  int64_t most = chip.maxThreads / 2;
+  if (overrides.warps)
+    most = std::max<int64_t>(
+        *overrides.warps * chip.waveSize / overrides.rows.value_or(1), 1);
+  int64_t line = std::min(lineBytes / work.widestBytes, product_of(part));
+  threads = overrides.rowThreads.value_or(bit_floor<uint64_t>(
+      std::clamp<int64_t>(line / vector, 1, std::min(chip.waveSize, most))));
+  if (overrides.rowThreads)
+    most = threads;
+  cluster = overrides.cluster.value_or(1);
+  int64_t mostCluster = overrides.cluster.value_or(
+      work.isBlocked || overrides.columns ? 1 : chip.maxCluster);
+
+  // A thread keeps what it loads, and about one f32 for each element besides.
+  int64_t bytes = std::max<int64_t>(work.loadedBytes, 4);
+  int64_t heavyShare = std::clamp<int64_t>(320 / bytes, vector, 40);
+  int64_t lightShare = std::min(usualShare * 3 / 2, heavyShare);
+  int64_t fullShare = std::max(256 / bytes, heavyShare);
+  if (overrides.rowThreads || overrides.warps || overrides.cluster)
+    fullShare *= 2;
+  return grow(threads, std::min(usualThreads, most), lightShare) ||
+         grow(threads, most, heavyShare) ||
+         grow(cluster, mostCluster, heavyShare) || getShare() <= fullShare;
+}
+
+RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
+                                        const Schedule &overrides) {
+  if (chip.isCpu())
+    return scheduleForCpu(work, overrides);
+  RowSharing row(work, chip, overrides);
+  RowSchedule chosen;
+  chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
+  int64_t columns = product_of(chosen.shape);
+  int64_t share = columns / (row.threads * row.cluster);
+
+  // Rows side by side fill the workgroup, and rows in turn each thread's share.
+  int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;
+  int64_t across = usualThreads / row.threads;
+  if (row.threads >= usualThreads / 2)
+    across = 1;
+  if (overrides.warps)
+    across = *overrides.warps * chip.waveSize / row.threads;
+  else if (RowWork::Extent rows = overrides.rows ? overrides.rows : work.rows)
+    across = std::min<int64_t>(across, PowerOf2Ceil(*rows));
+  across = roundUp(std::max<int64_t>(across, 1), fewest);
+  int64_t rows = across * std::clamp<int64_t>(usualShare / share, 1, 4);
+  rows = overrides.rows.value_or(std::min(rows, work.rows.value_or(rows)));
+  rows = roundUp(rows, across);
+
+  chosen.shape.insert(chosen.shape.begin(), rows);
+  chosen.threadElements = share * rows / across;
+  chosen.schedule = {.rows = rows,
+                     .columns = columns,
+                     .vector = row.vector,
+                     .warps = across * row.threads / chip.waveSize,
+                     .rowThreads = row.threads,
+                     .cluster = row.cluster,
+                     .resident = overrides.resident,
+                     .persistent = overrides.persistent};
+  return chosen;
+}

@@ -1,0 +1,40 @@
+// Chooses the tile of a row kernel, and the threads that share it.
+
+#ifndef TILEFUSE_LOWERING_ROWS_ROWSCHEDULE_H
+#define TILEFUSE_LOWERING_ROWS_ROWSCHEDULE_H
+
+#include "dialect/tile/Chip.h"
+#include "dialect/tile/Schedule.h"
+
+namespace tilefuse {
+
+/// What the choice depends on. Nothing here differs between variants, and the
+/// number of rows only shortens a tile, so neither changes the order of a sum.
+struct RowWork {
+  using Extent = std::optional<int64_t>;
+
+  /// Empty where it is only known at run time.
+  Extent rows;
+  llvm::SmallVector<Extent> columns;
+  /// Whether work items divide the last column dimension among themselves.
+  bool isBlocked = false;
+  /// Of the tensors that differ from row to row and along the columns: the
+  /// largest element, and the sum of the elements that are loaded.
+  int64_t widestBytes = 1, loadedBytes = 0;
+};
+
+struct RowSchedule {
+  tile::Schedule schedule;
+  /// Rows, then each column dimension. The threads divide it evenly.
+  tile::Index shape;
+  /// How many of its elements one thread holds.
+  int64_t threadElements;
+};
+
+/// Fills the fields that `overrides` leaves open.
+RowSchedule chooseRowSchedule(const RowWork &work, const tile::Chip &chip,
+                              const tile::Schedule &overrides);
+
+} // namespace tilefuse
+
+#endif

@@ -1,0 +1,202 @@
+// No fixed tolerance suits both a well-behaved input and one whose digits
+// cancel. So the limits follow the error that a plain implementation, the
+// baseline, makes on the same input.
+
+#include "tools/tilefuse/Check.h"
+
+#include "dialect/fuse/Graph.h"
+#include "dialect/fuse/Ops.h"
+#include "tools/tilefuse/interpreter/Interpreter.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::driver;
+using llvm::formatv;
+
+namespace {
+struct Comparison {
+  const Tensor &actual;
+  const Tensor &reference;
+  const Tensor &baseline;
+  /// The relative error of the coarsest rounding on the way to this result.
+  double unit;
+};
+
+struct Verdict {
+  bool passed;
+  std::string details;
+};
+
+struct Spread {
+  double largest = 0;
+  /// Relative to the largest, so that the squares of f64 values cannot overflow.
+  double squares = 0;
+  size_t count = 0;
+
+  void add(double value) {
+    value = std::fabs(value);
+    if (value > largest) {
+      squares *= (largest / value) * (largest / value);
+      largest = value;
+    }
+    if (value > 0)
+      squares += (value / largest) * (value / largest);
+    ++count;
+  }
+  double getRms() const {
+    return count ? largest * std::sqrt(squares / static_cast<double>(count)) : 0;
+  }
+};
+} // namespace
+
+static double getUnit(const ElementType &type) {
+  // For f64 the baseline is the reference, and shows no cancellation.
+  if (type == ElementType::f64)
+    return 0x1p-40;
+  // f32 math functions are good to a few units in the last place, not to one.
+  if (type == ElementType::f32)
+    return 0x1p-21;
+  return type.isFloat() ? std::ldexp(1, 1 - type.precision) : 0;
+}
+
+/// Arguments are exact, and so is what only moves or widens exact values.
+static DenseMap<Value, double> findUnits(func::FuncOp graph) {
+  DenseMap<Value, double> units;
+  for (Operation &op : graph.front()) {
+    double inherited = 0;
+    op.walk([&](Operation *inner) {
+      if (!isa<fuse::DimOp>(inner))
+        for (Value operand : inner->getOperands())
+          inherited = std::max(inherited, units.lookup(operand));
+    });
+    bool rounds = isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp,
+                      fuse::ReduceOp, fuse::AttentionOp>(op) ||
+                  (fuse::isElementwise(&op) &&
+                   !isa<arith::ExtFOp, arith::SelectOp>(op));
+    for (Value result : op.getResults())
+      units[result] = std::max(
+          inherited, rounds ? getUnit(ElementType::of(result.getType())) : 0);
+  }
+  return units;
+}
+
+static std::string describeElement(const Comparison &comparison, size_t index) {
+  auto print = [&](const Tensor &tensor) -> std::string {
+    Number number = tensor.get(index);
+    if (tensor.getType().isFloat())
+      return formatv("{0}", llvm::format("%.9g", number.real));
+    bool isBool = tensor.getType() == ElementType::i1;
+    return std::to_string(isBool ? -number.integer : number.integer);
+  };
+  Shape position(comparison.actual.getShape());
+  size_t rest = index;
+  for (int64_t &coordinate : llvm::reverse(position))
+    rest /= std::exchange(coordinate, rest % coordinate);
+  return formatv("element [{0}] is {1}, but should be {2}",
+                 llvm::make_range(position.begin(), position.end()),
+                 print(comparison.actual), print(comparison.reference));
+}
+
+static Verdict compareIntegers(const Comparison &comparison) {
+  size_t count = comparison.actual.size();
+  size_t differences = 0;
+  size_t baselineDifferences = 0;
+  size_t first = 0;
+  for (size_t index = count; index-- > 0;) {
+    int64_t reference = comparison.reference.get(index).integer;
+    baselineDifferences += comparison.baseline.get(index).integer != reference;
+    if (comparison.actual.get(index).integer != reference) {
+      ++differences;
+      first = index;
+    }
+  }
+  if (differences == 0)
+    return {true, "exact"};
+  // A rounded float near a threshold may fall on either side of it.
+  size_t limit =
+      comparison.unit == 0 ? 0 : 3 * baselineDifferences + count / 1000;
+  return {differences <= limit,
+          formatv("{0} of {1} elements differ (limit {2}); {3}", differences,
+                  count, limit, describeElement(comparison, first))};
+}
+
+static bool isSame(double lhs, double rhs) {
+  return lhs == rhs || (std::isnan(lhs) && std::isnan(rhs));
+}
+
+static Verdict compareFloats(const Comparison &comparison) {
+  size_t count = comparison.actual.size();
+  Spread size;
+  Spread error;
+  Spread baselineError;
+  for (size_t index = 0; index < count; ++index) {
+    double actual = comparison.actual.get(index).real;
+    double reference = comparison.reference.get(index).real;
+    double baseline = comparison.baseline.get(index).real;
+    if (!std::isfinite(actual - reference)) {
+      // f32 may overflow where float64 does not.
+      if (!isSame(actual, reference) && !isSame(actual, baseline))
+        return {false, describeElement(comparison, index)};
+      continue;
+    }
+    size.add(reference);
+    error.add(actual - reference);
+    if (std::isfinite(baseline))
+      baselineError.add(baseline - reference);
+  }
+  if (error.largest == 0)
+    return {true, "exact"};
+
+  // Below the smallest normal number, rounding errors stop shrinking.
+  double smallest = std::ldexp(1, 1 - comparison.actual.getType().maxExponent);
+  double typical = std::max(size.getRms(), smallest);
+  for (size_t index = 0; index < count; ++index) {
+    double reference = comparison.reference.get(index).real;
+    double distance = std::fabs(comparison.actual.get(index).real - reference);
+    double limit = 4 * baselineError.largest +
+                   4 * comparison.unit * (std::fabs(reference) + typical);
+    if (std::isfinite(distance) && distance > limit)
+      return {false, describeElement(comparison, index)};
+  }
+  double limit = 3 * baselineError.getRms() + comparison.unit * typical;
+  return {error.getRms() <= limit,
+          formatv("rms error {0:e1} (limit {1:e1}), largest error {2:e1}",
+                  error.getRms(), limit, error.largest)};
+}
+
+static Verdict compare(const Comparison &comparison) {
+  if (comparison.actual.getShape() != comparison.reference.getShape())
+    return {false, "the result should be " + comparison.reference.describe()};
+  return comparison.actual.getType().isFloat() ? compareFloats(comparison)
+                                               : compareIntegers(comparison);
+}
+
+llvm::Error driver::checkResults(func::FuncOp graph, ArrayRef<Tensor> arguments,
+                                 ArrayRef<Tensor> results,
+                                 raw_ostream &stream) {
+  auto references = interpret(graph, arguments, Precision::Reference);
+  if (!references)
+    return references.takeError();
+  auto baselines = interpret(graph, arguments, Precision::Baseline);
+  if (!baselines)
+    return baselines.takeError();
+
+  DenseMap<Value, double> units = findUnits(graph);
+  bool passed = true;
+  for (auto [index, value] :
+       llvm::enumerate(graph.front().getTerminator()->getOperands())) {
+    Verdict verdict = compare({results[index], (*references)[index],
+                               (*baselines)[index], units.lookup(value)});
+    stream << "check " << fuse::getResultName(graph, index) << ": "
+           << (verdict.passed ? "ok, " : "WRONG, ") << verdict.details << '\n';
+    passed &= verdict.passed;
+  }
+  if (!passed)
+    return llvm::createStringError("the results differ from the interpreter's");
+  return llvm::Error::success();
+}

@@ -1,0 +1,16 @@
+// The driver's commands.
+
+#ifndef TILEFUSE_TOOLS_TILEFUSE_COMMANDS_H
+#define TILEFUSE_TOOLS_TILEFUSE_COMMANDS_H
+
+#include "tools/tilefuse/CommandLine.h"
+
+namespace tilefuse::driver {
+
+Command getCompileCommand();
+Command getRunCommand();
+Command getInfoCommand();
+
+} // namespace tilefuse::driver
+
+#endif

@@ -1,0 +1,277 @@
+#include "tools/tilefuse/Inputs.h"
+
+#include "dialect/fuse/Graph.h"
+#include "dialect/fuse/Ops.h"
+#include "dialect/fuse/Sizes.h"
+#include "tools/tilefuse/Files.h"
+#include "tools/tilefuse/TensorFiles.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+#include <random>
+
+using namespace llvm;
+using namespace tilefuse;
+using namespace tilefuse::driver;
+
+/// The size of a `?` that nothing else decides.
+constexpr int64_t defaultSize = 16;
+/// Random integers lie below this, which suits indices and lengths.
+constexpr int64_t randomIntegerLimit = 16;
+
+namespace {
+struct Slot {
+  mlir::BlockArgument argument;
+  std::string name;
+  std::optional<Shape> shape;
+  std::optional<Tensor> tensor;
+  std::string origin = "random";
+
+  const ElementType &getType() const {
+    return ElementType::of(argument.getType());
+  }
+  bool isScalar() const { return argument.getType().isIntOrFloat(); }
+};
+
+class Gatherer {
+public:
+  explicit Gatherer(mlir::func::FuncOp graph) : graph(graph) {
+    for (auto [index, argument] : enumerate(graph.getArguments()))
+      slots.push_back({argument, fuse::getArgumentName(graph, index)});
+  }
+
+  Error addInput(StringRef text);
+  Error addShape(StringRef text);
+  /// Fills the arguments that are still open from a file's tensors by name.
+  Error addCheckpoint(StringRef path);
+  Expected<Inputs> finish(uint64_t seed);
+
+private:
+  Expected<Slot *> claim(StringRef name);
+  Shape inferShape(const Slot &slot, const fuse::Sizes &sizes) const;
+  int64_t chooseSize(const fuse::Size &dimension,
+                     const fuse::Sizes &sizes) const;
+
+  mlir::func::FuncOp graph;
+  std::vector<Slot> slots;
+};
+} // namespace
+
+static void assign(Slot &slot, Tensor tensor, StringRef origin) {
+  slot.shape = Shape(tensor.getShape());
+  slot.tensor = std::move(tensor);
+  slot.origin = origin;
+}
+
+static Expected<Tensor> parseNumbers(const Slot &slot, StringRef text) {
+  SmallVector<StringRef> words(split(text, ','));
+  Shape shape = {static_cast<int64_t>(words.size())};
+  if (fuse::getShape(slot.argument).empty() && words.size() == 1)
+    shape.clear();
+  const ElementType &type = slot.getType();
+  Expected<Tensor> tensor = Tensor::create(type, shape);
+  if (!tensor)
+    return tensor;
+  for (auto [index, word] : enumerate(words)) {
+    Number number{};
+    bool isValid = false;
+    if (type.isFloat()) {
+      isValid = !word.empty() && to_float(word, number.real);
+    } else if (type == ElementType::i1) {
+      number.integer = word == "true" || word == "1";
+      isValid = number.integer || word == "false" || word == "0";
+    } else {
+      isValid = to_integer(word, number.integer, 10) &&
+                isIntN(type.bits, number.integer);
+    }
+    if (!isValid)
+      return usageError("'" + slot.name + "' needs a .npy or .safetensors file, "
+                        "or values of type " + type.name + ", but got '" +
+                        word + "'");
+    tensor->set(index, number);
+  }
+  return tensor;
+}
+
+/// `key` is only used for a safetensors file.
+static Expected<Tensor> readTensor(const Slot &slot, StringRef path,
+                                   StringRef key) {
+  auto file = readFile(path);
+  if (!file)
+    return file.takeError();
+  auto read = [&]() -> Expected<Tensor> {
+    if (!path.ends_with(".npy")) {
+      auto reader = SafetensorsReader::open((*file)->getBuffer());
+      return reader ? reader->read(key) : reader.takeError();
+    }
+    Expected<Tensor> tensor = readNpy((*file)->getBuffer());
+    // NumPy has no bf16, so f32 stands in for it.
+    if (tensor && tensor->getType() == ElementType::f32 &&
+        slot.getType() == ElementType::bf16)
+      return tensor->convert(ElementType::bf16);
+    return tensor;
+  };
+  Expected<Tensor> tensor = read();
+  if (!tensor)
+    return cannotRead(path, tensor.takeError());
+  return tensor;
+}
+
+Expected<Slot *> Gatherer::claim(StringRef name) {
+  std::vector<std::string> names;
+  for (Slot &slot : slots) {
+    if (slot.name == name && slot.shape)
+      return usageError("'" + name + "' is given twice");
+    if (slot.name == name)
+      return &slot;
+    names.push_back(slot.name);
+  }
+  return unknownChoice("argument", name, names);
+}
+
+Error Gatherer::addInput(StringRef text) {
+  auto [name, value] = text.split('=');
+  if (value.empty())
+    return usageError("--input needs NAME=VALUE or a .safetensors file, but "
+                      "got '" + text + "'");
+  Expected<Slot *> slot = claim(name);
+  if (!slot)
+    return slot.takeError();
+
+  StringRef path = value;
+  StringRef key = name;
+  if (value.rsplit(':').first.ends_with(".safetensors") && value.contains(':'))
+    std::tie(path, key) = value.rsplit(':');
+  bool isFile = path.ends_with(".npy") || path.ends_with(".safetensors");
+  Expected<Tensor> tensor =
+      isFile ? readTensor(**slot, path, key) : parseNumbers(**slot, value);
+  if (!tensor)
+    return tensor.takeError();
+  assign(**slot, std::move(*tensor), isFile ? path : "given");
+  return Error::success();
+}
+
+Error Gatherer::addCheckpoint(StringRef path) {
+  auto file = readFile(path);
+  if (!file)
+    return file.takeError();
+  auto reader = SafetensorsReader::open((*file)->getBuffer());
+  if (!reader)
+    return cannotRead(path, reader.takeError());
+  if (none_of(slots, [&](Slot &slot) { return reader->contains(slot.name); }))
+    return createStringError("no tensor in '" + path +
+                             "' is named like an argument; use --input "
+                             "NAME=FILE:KEY");
+  for (Slot &slot : slots) {
+    if (slot.shape || !reader->contains(slot.name))
+      continue;
+    Expected<Tensor> tensor = reader->read(slot.name);
+    if (!tensor)
+      return cannotRead(path, tensor.takeError());
+    assign(slot, std::move(*tensor), path);
+  }
+  return Error::success();
+}
+
+Error Gatherer::addShape(StringRef text) {
+  auto [name, sizes] = text.split('=');
+  Shape shape;
+  for (StringRef size : split(sizes, sizes.contains(',') ? ',' : 'x'))
+    if (!to_integer(size, shape.emplace_back(), 10) || shape.back() < 0)
+      return usageError("--shape needs NAME=SIZES, such as x=8x768, but got '" +
+                        text + "'");
+  Expected<Slot *> slot = claim(name);
+  if (!slot)
+    return slot.takeError();
+  (*slot)->shape = shape;
+  return Error::success();
+}
+
+/// Takes the size of a given axis that the graph ties to `dimension`, else of
+/// the same axis of a given tensor that is declared with the same shape.
+int64_t Gatherer::chooseSize(const fuse::Size &dimension,
+                             const fuse::Sizes &sizes) const {
+  for (const Slot &slot : slots)
+    if (slot.shape)
+      for (auto [formula, size] : zip(sizes.getShape(slot.argument), *slot.shape))
+        if (formula == dimension)
+          return size;
+  ArrayRef<int64_t> declared =
+      fuse::getShape(slots[dimension.getArgument()].argument);
+  for (const Slot &slot : slots)
+    if (slot.shape && slot.shape->size() == declared.size() &&
+        fuse::getShape(slot.argument) == declared)
+      return (*slot.shape)[dimension.getAxis()];
+  return defaultSize;
+}
+
+Shape Gatherer::inferShape(const Slot &slot, const fuse::Sizes &sizes) const {
+  Shape shape;
+  for (const fuse::Size &formula : sizes.getShape(slot.argument)) {
+    fuse::Size size = formula.substitute([&](unsigned argument, unsigned axis) {
+      return chooseSize(fuse::Size::dimension(argument, axis), sizes);
+    });
+    // If the given shapes leave no valid size, the launch says why.
+    shape.push_back(std::max<int64_t>(size.getConstant().value_or(0), 0));
+  }
+  return shape;
+}
+
+/// Each argument has its own stream, so that its values do not depend on how
+/// the others were given.
+static void fillRandomly(Tensor &tensor, uint64_t seed, unsigned argument) {
+  std::seed_seq seeds{Lo_32(seed), Hi_32(seed), argument};
+  std::mt19937_64 engine(seeds);
+  std::normal_distribution<double> reals;
+  std::uniform_int_distribution<int64_t> integers(0, randomIntegerLimit - 1);
+  for (size_t index = 0; index < tensor.size(); ++index)
+    tensor.set(index, tensor.getType().isFloat()
+                          ? Number{.real = reals(engine)}
+                          : Number{.integer = integers(engine)});
+}
+
+Expected<Inputs> Gatherer::finish(uint64_t seed) {
+  fuse::Sizes sizes = *fuse::Sizes::analyze(graph);
+  Inputs inputs;
+  for (auto [index, slot] : enumerate(slots)) {
+    if (slot.isScalar() && (!slot.tensor || !slot.shape->empty() ||
+                            slot.tensor->getType() != slot.getType()))
+      return usageError("'" + slot.name + "' is a scalar of type " +
+                        slot.getType().name + "; give it with --input " +
+                        slot.name + "=VALUE");
+    if (!slot.tensor) {
+      Shape shape = slot.shape ? *slot.shape : inferShape(slot, sizes);
+      if (Error error =
+              Tensor::create(slot.getType(), shape).moveInto(slot.tensor))
+        return error;
+      fillRandomly(*slot.tensor, seed, index);
+    }
+    inputs.tensors.push_back(std::move(*slot.tensor));
+    inputs.origins.push_back(slot.origin);
+  }
+  return inputs;
+}
+
+Expected<Inputs> driver::gatherInputs(mlir::func::FuncOp graph,
+                                      const CommandLine &line) {
+  uint64_t seed = 0;
+  if (auto text = line.get("--seed"); text && !to_integer(*text, seed, 10))
+    return usageError("--seed needs a whole number, but got '" + *text + "'");
+
+  Gatherer gatherer(graph);
+  for (StringRef text : line.getAll("--shape"))
+    if (Error error = gatherer.addShape(text))
+      return error;
+  // What is given by name wins over a whole file, in whatever order.
+  SmallVector<StringRef> checkpoints;
+  for (StringRef text : line.getAll("--input")) {
+    if (!text.contains('=') && text.ends_with(".safetensors"))
+      checkpoints.push_back(text);
+    else if (Error error = gatherer.addInput(text))
+      return error;
+  }
+  for (StringRef path : checkpoints)
+    if (Error error = gatherer.addCheckpoint(path))
+      return error;
+  return gatherer.finish(seed);
+}

@@ -1,0 +1,176 @@
+#include "tools/tilefuse/Launch.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+#include <array>
+
+using namespace llvm;
+using namespace tilefuse;
+using namespace tilefuse::driver;
+
+Error driver::toError(tilefuse_status status) {
+  if (status == TILEFUSE_OK)
+    return Error::success();
+  return createStringError(Twine(tilefuse_last_error()));
+}
+
+static DLDataType toDataType(const ElementType &type) {
+  // DLPack 0.6 has no name for it.
+  constexpr uint8_t boolCode = 6;
+  uint8_t code = type.isFloat() ? kDLFloat : kDLInt;
+  if (type == ElementType::bf16)
+    code = kDLBfloat;
+  if (type == ElementType::i1)
+    code = boolCode;
+  return {code, static_cast<uint8_t>(8 * type.getBytes()), /*lanes=*/1};
+}
+
+static const ElementType &fromDataType(DLDataType dataType) {
+  return **find_if(ElementType::getAll(), [&](const ElementType *type) {
+    DLDataType candidate = toDataType(*type);
+    return candidate.code == dataType.code && candidate.bits == dataType.bits;
+  });
+}
+
+static tilefuse_value toScalar(const Tensor &tensor) {
+  Number number = tensor.get(0);
+  if (tensor.getType().isFloat())
+    return {TILEFUSE_FLOAT, {.real = number.real}};
+  if (tensor.getType() == ElementType::i1)
+    number.integer = number.integer != 0;
+  return {TILEFUSE_INTEGER, {.integer = number.integer}};
+}
+
+Expected<Launch::DeviceTensor *> Launch::upload(const Tensor &tensor) {
+  auto buffer = DeviceBuffer::allocate(device, tensor.getBytes().size());
+  if (!buffer)
+    return buffer.takeError();
+  if (tensor.size() != 0)
+    if (Error error = (*buffer)->upload(tensor.getBytes().data()))
+      return error;
+  DeviceTensor &placed = tensors.emplace_back(DeviceTensor{
+      &tensor.getType(), Shape(tensor.getShape()), std::move(*buffer)});
+  placed.view = {.data = placed.buffer->data(),
+                 .device = device,
+                 .ndim = static_cast<int32_t>(placed.shape.size()),
+                 .dtype = toDataType(tensor.getType()),
+                 .shape = placed.shape.data()};
+  return &placed;
+}
+
+Error Launch::addArguments(ArrayRef<Tensor> inputs) {
+  for (auto [index, input] : enumerate(inputs)) {
+    if (tilefuse_argument_at(function, index)->kind != TILEFUSE_TENSOR) {
+      arguments.push_back(toScalar(input));
+      continue;
+    }
+    Expected<DeviceTensor *> placed = upload(input);
+    if (!placed)
+      return placed.takeError();
+    arguments.push_back({TILEFUSE_TENSOR, {.tensor = &(*placed)->view}});
+  }
+  call.arguments = arguments.data();
+  call.argument_count = arguments.size();
+  return Error::success();
+}
+
+Error Launch::addResults() {
+  size_t count = tilefuse_result_count(function);
+  std::vector<int64_t> extents;
+  for (size_t index = 0; index < count; ++index)
+    extents.resize(extents.size() + tilefuse_result_at(function, index)->rank);
+  if (Error error = toError(tilefuse_result_shapes(
+          function, &call, extents.data(), extents.size())))
+    return error;
+
+  ArrayRef<int64_t> remaining = extents;
+  for (size_t index = 0; index < count; ++index) {
+    const tilefuse_parameter &result = *tilefuse_result_at(function, index);
+    Expected<Tensor> poison = Tensor::create(fromDataType(result.dtype),
+                                             remaining.take_front(result.rank));
+    remaining = remaining.drop_front(result.rank);
+    if (!poison)
+      return poison.takeError();
+    fill(poison->getBytes(), '\xff');
+    Expected<DeviceTensor *> placed = upload(*poison);
+    if (!placed)
+      return placed.takeError();
+    results.push_back(&(*placed)->view);
+  }
+  call.results = results.data();
+  call.result_count = results.size();
+  return Error::success();
+}
+
+Error Launch::addWorkspace() {
+  if (Error error = toError(
+          tilefuse_workspace_size(function, &call, &call.workspace_size)))
+    return error;
+  if (Error error = DeviceBuffer::allocate(device, call.workspace_size)
+                        .moveInto(workspace))
+    return error;
+  call.workspace = workspace->data();
+  return Error::success();
+}
+
+Expected<std::unique_ptr<Launch>>
+Launch::prepare(const tilefuse_function *function, DLDevice device,
+                ArrayRef<Tensor> arguments) {
+  std::unique_ptr<Launch> launch(new Launch(function, device));
+  if (Error error = launch->addArguments(arguments))
+    return error;
+  if (Error error = launch->addResults())
+    return error;
+  if (Error error = launch->addWorkspace())
+    return error;
+  if (Error error = toError(tilefuse_prepare(function, &launch->call)))
+    return error;
+  return launch;
+}
+
+Expected<double> Launch::timeBatch(int64_t launches) {
+  return timeOnDevice(device, [&]() -> Error {
+    for (int64_t i = 0; i < launches; ++i)
+      if (Error error = toError(tilefuse_launch(function, &call)))
+        return error;
+    return Error::success();
+  });
+}
+
+Expected<std::vector<Tensor>> Launch::run() {
+  // Timing waits, so a kernel's fault is reported here even with nothing to
+  // download.
+  if (Error error = timeBatch(1).takeError())
+    return error;
+  std::vector<Tensor> downloaded;
+  for (const DeviceTensor &result :
+       drop_begin(tensors, tensors.size() - results.size())) {
+    Expected<Tensor> tensor = Tensor::create(*result.type, result.shape);
+    if (!tensor)
+      return tensor.takeError();
+    if (tensor->size() != 0)
+      if (Error error = result.buffer->download(tensor->getBytes().data()))
+        return error;
+    downloaded.push_back(std::move(*tensor));
+  }
+  return downloaded;
+}
+
+Expected<double> Launch::time() {
+  // Finding a batch that is long enough to measure also warms the device up.
+  constexpr double batchSeconds = 0.02;
+  constexpr int64_t maxLaunches = 1 << 16;
+  int64_t launches = 1;
+  for (double seconds = 0; launches < maxLaunches; launches *= 2) {
+    if (Error error = timeBatch(launches).moveInto(seconds))
+      return error;
+    if (seconds >= batchSeconds)
+      break;
+  }
+  std::array<double, 9> samples{};
+  for (double &sample : samples)
+    if (Error error = timeBatch(launches).moveInto(sample))
+      return error;
+  sort(samples);
+  return samples[samples.size() / 2] / static_cast<double>(launches);
+}

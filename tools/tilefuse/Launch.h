@@ -1,0 +1,60 @@
+// One call of a function through the C API, with its tensors on a device.
+
+#ifndef TILEFUSE_TOOLS_TILEFUSE_LAUNCH_H
+#define TILEFUSE_TOOLS_TILEFUSE_LAUNCH_H
+
+#include "runtime/jit/DeviceAccess.h"
+#include "tools/tilefuse/Tensor.h"
+
+#include <deque>
+
+namespace tilefuse::driver {
+
+/// The C API's last error, if `status` is one.
+llvm::Error toError(tilefuse_status status);
+
+class Launch {
+public:
+  /// Checks and uploads the arguments, allocates results and workspace, and
+  /// compiles. Results start with all bits set, which is NaN for floats, so an
+  /// element that no kernel writes stands out.
+  static llvm::Expected<std::unique_ptr<Launch>>
+  prepare(const tilefuse_function *function, DLDevice device,
+          llvm::ArrayRef<Tensor> arguments);
+
+  /// Runs once, and waits for the results.
+  llvm::Expected<std::vector<Tensor>> run();
+
+  /// The median seconds of one run, among many in a row.
+  llvm::Expected<double> time();
+
+private:
+  Launch(const tilefuse_function *function, DLDevice device)
+      : function(function), device(device) {}
+
+  struct DeviceTensor {
+    const ElementType *type;
+    Shape shape;
+    std::unique_ptr<DeviceBuffer> buffer;
+    DLTensor view;
+  };
+
+  llvm::Expected<DeviceTensor *> upload(const Tensor &tensor);
+  llvm::Error addArguments(llvm::ArrayRef<Tensor> inputs);
+  llvm::Error addResults();
+  llvm::Error addWorkspace();
+  llvm::Expected<double> timeBatch(int64_t launches);
+
+  const tilefuse_function *function;
+  DLDevice device;
+  /// The call points into these, so they must not move. The results come last.
+  std::deque<DeviceTensor> tensors;
+  std::vector<tilefuse_value> arguments;
+  std::vector<const DLTensor *> results;
+  std::unique_ptr<DeviceBuffer> workspace;
+  tilefuse_call call{.struct_size = sizeof(tilefuse_call)};
+};
+
+} // namespace tilefuse::driver
+
+#endif

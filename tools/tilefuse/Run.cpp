@@ -1,0 +1,270 @@
+// tilefuse run
+
+#include "dialect/fuse/Graph.h"
+#include "dialect/fuse/Parse.h"
+#include "tools/tilefuse/Check.h"
+#include "tools/tilefuse/Commands.h"
+#include "tools/tilefuse/Files.h"
+#include "tools/tilefuse/Flops.h"
+#include "tools/tilefuse/Inputs.h"
+#include "tools/tilefuse/Launch.h"
+#include "tools/tilefuse/TensorFiles.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace tilefuse;
+using namespace tilefuse::driver;
+using mlir::func::FuncOp;
+
+namespace {
+/// A file to write, and the results that go into it.
+struct Output {
+  StringRef path;
+  SmallVector<unsigned> results;
+};
+
+using Module =
+    std::unique_ptr<tilefuse_module, decltype(&tilefuse_free_module)>;
+} // namespace
+
+static Expected<FuncOp> chooseGraph(mlir::ModuleOp module,
+                                    const CommandLine &line) {
+  std::vector<std::string> names;
+  for (FuncOp graph : module.getOps<FuncOp>()) {
+    if (line.get("--function") == graph.getName())
+      return graph;
+    names.push_back(graph.getName().str());
+  }
+  if (line.has("--function"))
+    return unknownChoice("function", *line.get("--function"), names);
+  if (names.size() > 1)
+    return usageError("choose one of the file's functions with --function: " +
+                      join(names, ", "));
+  return *module.getOps<FuncOp>().begin();
+}
+
+static Expected<DeviceInfo> chooseDevice(const CommandLine &line) {
+  // "cuda" stands for any of cuda:0, cuda:1 and so on, and a driver that is
+  // missing is listed under that bare name.
+  auto isWanted = [&](const DeviceInfo &device) {
+    StringRef wanted = line.get("--device").value_or(device.id);
+    return wanted == device.id || wanted == StringRef(device.id).split(':').first ||
+           wanted.split(':').first == device.id;
+  };
+  std::vector<std::string> ids;
+  std::string problems;
+  for (const DeviceInfo &device : listDevices()) {
+    ids.push_back(device.id);
+    if (!isWanted(device))
+      continue;
+    if (device.target.empty())
+      problems += "\n  " + device.id + " cannot be used: " + device.problem;
+    else if (line.get("--target").value_or(device.target) != device.target)
+      problems += "\n  " + device.id + " runs the target " + device.target;
+    else
+      return device;
+  }
+  if (problems.empty())
+    return unknownChoice("device", *line.get("--device"), ids);
+  std::string wanted =
+      line.has("--target") ? "runs the target " + line.get("--target")->str()
+                           : "matches '" + line.get("--device")->str() + "'";
+  return createStringError("no usable device " + wanted + problems);
+}
+
+static Expected<Output> parseOutput(StringRef text, FuncOp graph) {
+  std::vector<std::string> names;
+  for (unsigned index = 0; index < graph.getNumResults(); ++index)
+    names.push_back(fuse::getResultName(graph, index));
+  Output output{text, to_vector(seq(graph.getNumResults()))};
+  if (auto [name, path] = text.split('='); name != text) {
+    unsigned index = find(names, name) - names.begin();
+    if (index == names.size())
+      return unknownChoice("result", name, names);
+    output = {path, {index}};
+  }
+  if (output.path.ends_with(".safetensors"))
+    return output;
+  if (!output.path.ends_with(".npy"))
+    return usageError("the output '" + output.path +
+                      "' must end in .npy or .safetensors");
+  if (output.results.size() > 1)
+    return usageError("a .npy file holds one result; write NAME=" + text +
+                      " with one of " + join(names, ", "));
+  return output;
+}
+
+static Expected<std::vector<Output>>
+parseOutputs(const CommandLine &line, FuncOp graph, const Inputs &inputs) {
+  std::vector<Output> outputs;
+  for (StringRef text : line.getAll("--output")) {
+    Expected<Output> output = parseOutput(text, graph);
+    if (!output)
+      return output.takeError();
+    for (StringRef origin : inputs.origins)
+      if (Error error = checkIsNotInput(output->path, origin))
+        return error;
+    if (is_contained(map_range(outputs, std::mem_fn(&Output::path)),
+                     output->path))
+      return usageError("the output '" + output->path + "' is named twice");
+    outputs.push_back(*output);
+  }
+  return outputs;
+}
+
+static Error save(const Output &output, FuncOp graph,
+                  ArrayRef<Tensor> results) {
+  return writeFile(output.path, [&](raw_ostream &stream) -> Error {
+    if (output.path.ends_with(".npy"))
+      return writeNpy(results[output.results.front()], stream);
+    std::vector<NamedTensor> tensors;
+    for (unsigned index : output.results)
+      tensors.emplace_back(fuse::getResultName(graph, index), &results[index]);
+    writeSafetensors(tensors, stream);
+    return Error::success();
+  });
+}
+
+static void printTensors(FuncOp graph, const Inputs &inputs,
+                         ArrayRef<Tensor> results) {
+  for (auto [index, tensor] : enumerate(inputs.tensors))
+    outs() << formatv("  in  {0}: {1} ({2})\n",
+                      fuse::getArgumentName(graph, index), tensor.describe(),
+                      inputs.origins[index]);
+  for (auto [index, tensor] : enumerate(results)) {
+    constexpr size_t shown = 4;
+    outs() << formatv("  out {0}: {1} [", fuse::getResultName(graph, index),
+                      tensor.describe());
+    interleaveComma(seq(std::min(tensor.size(), shown)), outs(), [&](size_t i) {
+      Number number = tensor.get(i);
+      if (tensor.getType().isFloat())
+        outs() << format("%.4g", number.real);
+      else if (tensor.getType() == ElementType::i1)
+        outs() << (number.integer ? "true" : "false");
+      else
+        outs() << number.integer;
+    });
+    outs() << (tensor.size() > shown ? ", ...]\n" : "]\n");
+  }
+  outs().flush();
+}
+
+static Error printTime(Launch &launch, FuncOp graph, ArrayRef<Tensor> arguments,
+                       ArrayRef<Tensor> results) {
+  Expected<double> seconds = launch.time();
+  if (!seconds)
+    return seconds.takeError();
+  Expected<double> flops = countFlops(graph, arguments);
+  if (!flops)
+    return flops.takeError();
+  double bytes = 0;
+  for (const Tensor &tensor : concat<const Tensor>(arguments, results))
+    bytes += static_cast<double>(tensor.getBytes().size());
+  outs() << format("time: %.1f us, %.1f GB/s, %.3g TFLOP/s\n", *seconds * 1e6,
+                   bytes / *seconds / 1e9, *flops / *seconds / 1e12);
+  return Error::success();
+}
+
+static Expected<Module> compileModule(const MemoryBuffer &source) {
+  std::string name = source.getBufferIdentifier().str();
+  tilefuse_compile_options options = {sizeof(options), name.c_str()};
+  tilefuse_module *module = nullptr;
+  if (Error error = toError(tilefuse_compile(
+          source.getBufferStart(), source.getBufferSize(), &options, &module)))
+    return error;
+  return Module(module, tilefuse_free_module);
+}
+
+static Error runGraph(const CommandLine &line, FuncOp graph,
+                      const tilefuse_function *function) {
+  Expected<DeviceInfo> device = chooseDevice(line);
+  if (!device)
+    return device.takeError();
+  Expected<Inputs> inputs = gatherInputs(graph, line);
+  if (!inputs)
+    return inputs.takeError();
+  Expected<std::vector<Output>> outputs = parseOutputs(line, graph, *inputs);
+  if (!outputs)
+    return outputs.takeError();
+  auto launch = Launch::prepare(function, device->device, inputs->tensors);
+  if (!launch)
+    return launch.takeError();
+  Expected<std::vector<Tensor>> results = (*launch)->run();
+  if (!results)
+    return results.takeError();
+
+  outs() << formatv("{0} on {1} ({2})\n", graph.getName(), device->id,
+                    device->target);
+  printTensors(graph, *inputs, *results);
+  if (line.has("--check"))
+    if (Error error = checkResults(graph, inputs->tensors, *results, outs()))
+      return error;
+  if (line.has("--time"))
+    if (Error error = printTime(**launch, graph, inputs->tensors, *results))
+      return error;
+  for (const Output &output : *outputs)
+    if (Error error = save(output, graph, *results))
+      return error;
+  return Error::success();
+}
+
+static Error run(const CommandLine &line) {
+  auto source = readFile(line.getFile());
+  if (!source)
+    return source.takeError();
+  // The runtime compiles its own copy. This one is for the interpreter.
+  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  auto graphs = fuse::parseGraphs(context, (*source)->getBuffer(),
+                                  (*source)->getBufferIdentifier());
+  if (!graphs)
+    return graphs.takeError();
+  Expected<FuncOp> graph = chooseGraph(**graphs, line);
+  if (!graph)
+    return graph.takeError();
+
+  Expected<Module> module = compileModule(**source);
+  if (!module)
+    return module.takeError();
+  const tilefuse_function *function = nullptr;
+  if (Error error = toError(tilefuse_find_function(
+          module->get(), graph->getName().str().c_str(), &function)))
+    return error;
+  return runGraph(line, *graph, function);
+}
+
+Command driver::getRunCommand() {
+  return {
+      .name = "run",
+      .summary = "Run a graph on files or on random inputs",
+      .takesFile = true,
+      .flags =
+          {{"--input", "INPUT",
+            "NAME=FILE.npy\n"
+            "NAME=FILE.safetensors[:KEY]\n"
+            "NAME=VALUE for a scalar, NAME=A,B,C for a vector\n"
+            "FILE.safetensors for all arguments that it names\n"
+            "Repeat as needed. Other tensors are random.",
+            /*repeats=*/true, "-i"},
+           {"--shape", "NAME=SIZES",
+            "The shape of a random tensor, such as x=8x768.\n"
+            "Repeat as needed. Other '?' sizes follow from the\n"
+            "given ones where they can, and are else 16.",
+            /*repeats=*/true},
+           {"--seed", "NUMBER", "Seed for random tensors. Default: 0."},
+           {"--output", "OUTPUT",
+            "FILE.safetensors for all results\n"
+            "[NAME=]FILE.npy for one. Repeat as needed.",
+            /*repeats=*/true, "-o"},
+           {"--function", "NAME", "Which function, if the file has several."},
+           {"--device", "DEVICE", "cpu, cuda:0, ... Default: the best one."},
+           {"--target", "TARGET", "Use the best device that runs this target."},
+           {"--check", "",
+            "Compare with a float64 interpreter of the graph,\n"
+            "and fail if a result is wrong."},
+           {"--time", "", "Print the time of a run, GB/s and TFLOP/s."}},
+      .examples = {"norm.mlir --shape x=4096x768 --check --time",
+                   "norm.mlir -i x=x.npy -i weights.safetensors -o y.npy"},
+      .run = run};
+}

@@ -1,0 +1,148 @@
+// Attention, one query at a time. A region is evaluated for all keys at once.
+
+#include "tools/tilefuse/interpreter/Frame.h"
+
+#include "llvm/Support/Parallel.h"
+
+#include <atomic>
+#include <cmath>
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::driver;
+
+namespace {
+/// One query among the scores [batch, heads, queries, keys].
+struct Query {
+  Query(size_t index, ArrayRef<int64_t> scores)
+      : batch(static_cast<int64_t>(index) / scores[2] / scores[1]),
+        head(static_cast<int64_t>(index) / scores[2] % scores[1]),
+        position(static_cast<int64_t>(index) % scores[2]),
+        queryLength(scores[2]), keyLength(scores[3]) {}
+
+  int64_t batch, head, position, queryLength, keyLength;
+};
+} // namespace
+
+/// `scores` is null for the mask region.
+static Array evaluateRegion(Region &region, const Frame &outer,
+                            const Query &query, const Array *scores) {
+  Array keys({query.keyLength});
+  for (auto [key, element] : llvm::enumerate(keys.elements))
+    element.integer = static_cast<int64_t>(key);
+  auto scalar = [](int64_t value) { return Array::scalar({.integer = value}); };
+  SmallVector<Array, 7> arguments = {
+      scalar(query.batch), scalar(query.head),        scalar(query.position),
+      std::move(keys),     scalar(query.queryLength), scalar(query.keyLength)};
+  if (scores)
+    arguments.insert(arguments.begin(), *scores);
+
+  Frame frame{outer.precision, &outer};
+  for (auto [argument, array] : llvm::zip(region.getArguments(), arguments))
+    frame.values[argument] = std::move(array);
+  for (Operation &op : region.front().without_terminator()) {
+    Array result = evaluateElementwise(&op, frame);
+    frame.values[op.getResult(0)] = std::move(result);
+  }
+  return frame[region.front().back().getOperand(0)];
+}
+
+static std::vector<size_t>
+findVisibleKeys(fuse::AttentionOp op, const Frame &frame, const Query &query) {
+  Array mask = op.getMask().empty()
+                   ? Array::scalar({.integer = -1})
+                   : evaluateRegion(op.getMask(), frame, query, nullptr);
+  std::vector<size_t> visible;
+  for (int64_t key = 0; key < query.keyLength; ++key)
+    if (mask[key].integer)
+      visible.push_back(key);
+  return visible;
+}
+
+/// With `Real` as float, this is the baseline's f32 accumulation.
+template <typename Real>
+static std::pair<Array, Array> attend(fuse::AttentionOp op,
+                                      const Frame &frame) {
+  const Array &queries = frame[op.getQuery()];
+  const Array &keys = frame[op.getKey()];
+  const Array &values = frame[op.getValue()];
+  Array output(inferShape(op, frame));
+  Array lse(ArrayRef(queries.shape).drop_back());
+  Shape scoreShape = lse.shape;
+  scoreShape.push_back(keys.shape[2]);
+
+  size_t depth = queries.shape[3];
+  size_t width = values.shape[3];
+  Real scale = op.getScale() ? frame[op.getScale()][0].real
+                             : 1 / std::sqrt(static_cast<double>(depth));
+  const ElementType &outputType = frame.getRounding(op.getOutput().getType());
+  const ElementType &weightType =
+      frame.precision == Precision::Baseline ? outputType : ElementType::f64;
+
+  llvm::parallelFor(0, lse.size(), [&](size_t row) {
+    Query query(row, scoreShape);
+    int64_t keyHead = query.head / (queries.shape[1] / keys.shape[1]);
+    size_t firstKey = (query.batch * keys.shape[1] + keyHead) * query.keyLength;
+    std::vector<size_t> visible = findVisibleKeys(op, frame, query);
+
+    Array scores({query.keyLength});
+    for (size_t key : visible) {
+      const Number *q = &queries.elements[row * depth];
+      const Number *k = &keys.elements[(firstKey + key) * depth];
+      Real product = 0;
+      for (size_t i = 0; i < depth; ++i)
+        product += static_cast<Real>(q[i].real * k[i].real);
+      scores.elements[key].real = product * scale;
+    }
+    if (!op.getScore().empty())
+      scores = evaluateRegion(op.getScore(), frame, query, &scores);
+
+    // A score of minus infinity hides its key, just as the mask does.
+    llvm::erase_if(visible,
+                   [&](size_t key) { return scores[key].real == -INFINITY; });
+    double maximum = -INFINITY;
+    for (size_t key : visible)
+      maximum = std::max(maximum, scores[key].real);
+    Real total = 0;
+    std::vector<Real> sums(width);
+    for (size_t key : visible) {
+      Real weight = std::exp(static_cast<Real>(scores[key].real - maximum));
+      total += weight;
+      weight = weightType.round(weight);
+      const Number *v = &values.elements[(firstKey + key) * width];
+      for (size_t i = 0; i < width; ++i)
+        sums[i] += static_cast<Real>(weight * v[i].real);
+    }
+    lse.elements[row].real = static_cast<Real>(maximum + std::log(total));
+    for (size_t i = 0; i < width; ++i)
+      output.elements[row * width + i].real =
+          visible.empty() ? 0 : outputType.round(sums[i] / total);
+  });
+  return {std::move(output), std::move(lse)};
+}
+
+std::pair<Array, Array> driver::evaluateAttention(fuse::AttentionOp op,
+                                                  const Frame &frame) {
+  return frame.getRounding(op.getScoreType()) == ElementType::f32
+             ? attend<float>(op, frame)
+             : attend<double>(op, frame);
+}
+
+double driver::countVisible(fuse::AttentionOp op, const Frame &frame,
+                            ArrayRef<int64_t> scores) {
+  if (op.getMask().empty())
+    return static_cast<double>(countElements(scores));
+  // Most masks are the same for each batch entry and head.
+  Shape distinct(scores);
+  double repeats = 1;
+  for (unsigned axis : {0, 1})
+    if (op.getMask().getArgument(axis).use_empty())
+      repeats *= static_cast<double>(std::exchange(distinct[axis], 1));
+
+  std::atomic<uint64_t> count = 0;
+  llvm::parallelFor(
+      0, countElements(ArrayRef(distinct).drop_back()), [&](size_t row) {
+        count += findVisibleKeys(op, frame, Query(row, distinct)).size();
+      });
+  return repeats * static_cast<double>(count);
+}

@@ -1,0 +1,118 @@
+#include "tools/tilefuse/interpreter/Frame.h"
+
+#include "dialect/fuse/Graph.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::driver;
+
+static void evaluate(Operation *op, Frame &frame) {
+  Array result;
+  if (auto attention = dyn_cast<fuse::AttentionOp>(op)) {
+    Array lse;
+    std::tie(result, lse) = evaluateAttention(attention, frame);
+    if (attention.getLse())
+      frame.values[attention.getLse()] = std::move(lse);
+  } else if (isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp,
+                 fuse::ReduceOp>(op)) {
+    result = evaluateReduction(op, frame);
+  } else if (fuse::isElementwise(op) ||
+             isa<arith::ConstantOp, fuse::DimOp>(op)) {
+    result = evaluateElementwise(op, frame);
+  } else {
+    result = evaluateShapeOp(op, frame);
+  }
+  frame.values[op->getResult(0)] = std::move(result);
+}
+
+/// For each op that `wanted` depends on, the values that nothing needs after
+/// it. Adds all that they depend on to `wanted`.
+static DenseMap<Operation *, SmallVector<Value>>
+findLastUses(Block &body, DenseSet<Value> &wanted) {
+  DenseMap<Operation *, SmallVector<Value>> lastUses;
+  for (Operation &op : llvm::reverse(body)) {
+    if (llvm::none_of(op.getResults(),
+                      [&](Value result) { return wanted.contains(result); }))
+      continue;
+    SetVector<Value> used(op.operand_begin(), op.operand_end());
+    getUsedValuesDefinedAbove(op.getRegions(), used);
+    lastUses[&op] = llvm::filter_to_vector(
+        used, [&](Value value) { return wanted.insert(value).second; });
+  }
+  return lastUses;
+}
+
+/// Evaluates `roots`, and no more than they need.
+static llvm::Expected<Frame> run(func::FuncOp graph, ArrayRef<Tensor> arguments,
+                                 Precision precision, ValueRange roots) {
+  DenseSet<Value> wanted(roots.begin(), roots.end());
+  auto lastUses = findLastUses(graph.front(), wanted);
+
+  Frame frame{precision};
+  uint64_t liveElements = 0;
+  auto reserve = [&](ArrayRef<int64_t> shape) -> llvm::Error {
+    liveElements = llvm::SaturatingAdd(liveElements, countElements(shape));
+    if (liveElements <= getMemoryLimit() / sizeof(Number))
+      return llvm::Error::success();
+    return llvm::createStringError("the interpreter needs more memory than "
+                                   "this machine has; use smaller inputs");
+  };
+  for (auto [value, tensor] : llvm::zip(graph.getArguments(), arguments)) {
+    if (!wanted.contains(value))
+      continue;
+    if (llvm::Error error = reserve(tensor.getShape()))
+      return error;
+    Array &array = frame.values[value] = Array(tensor.getShape());
+    for (auto [index, element] : llvm::enumerate(array.elements))
+      element = tensor.get(index);
+  }
+  for (Operation &op : graph.front()) {
+    if (!lastUses.contains(&op))
+      continue;
+    if (llvm::Error error = reserve(inferShape(&op, frame)))
+      return error;
+    evaluate(&op, frame);
+    for (Value finished : lastUses[&op]) {
+      liveElements -= std::min<uint64_t>(liveElements, frame[finished].size());
+      frame.values.erase(finished);
+    }
+  }
+  return frame;
+}
+
+llvm::Expected<std::vector<Tensor>>
+driver::interpret(func::FuncOp graph, ArrayRef<Tensor> arguments,
+                  Precision precision) {
+  ValueRange returned = graph.front().getTerminator()->getOperands();
+  llvm::Expected<Frame> frame = run(graph, arguments, precision, returned);
+  if (!frame)
+    return frame.takeError();
+  std::vector<Tensor> results;
+  for (Value value : returned) {
+    const Array &array = (*frame)[value];
+    llvm::Expected<Tensor> tensor =
+        Tensor::create(ElementType::of(value.getType()), array.shape);
+    if (!tensor)
+      return tensor.takeError();
+    for (auto [index, element] : llvm::enumerate(array.elements))
+      tensor->set(index, element);
+    results.push_back(std::move(*tensor));
+  }
+  return results;
+}
+
+llvm::Expected<double> driver::countVisibleScores(fuse::AttentionOp attention,
+                                                  ArrayRef<Tensor> arguments,
+                                                  ArrayRef<int64_t> scores) {
+  SetVector<Value> captures;
+  getUsedValuesDefinedAbove(attention.getMask(), captures);
+  llvm::Expected<Frame> frame =
+      run(attention->getParentOfType<func::FuncOp>(), arguments,
+          Precision::Reference, captures.getArrayRef());
+  if (!frame)
+    return frame.takeError();
+  return countVisible(attention, *frame, scores);
+}

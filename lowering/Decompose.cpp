@@ -150,10 +150,18 @@ Value Decomposer::decomposeNorm(NormOp op) {
       apply<arith::AddFOp>(variance, fill(epsilon, variance)));
 
   Value y = apply<arith::MulFOp>(x, spread(factor, axes, x));
-  if (Value weight = op.getWeight())
-    y = apply<arith::MulFOp>(y, broadcast(convert(weight, working), axes, y));
-  if (Value bias = op.getBias())
-    y = apply<arith::AddFOp>(y, broadcast(convert(bias, working), axes, y));
+  auto prepare = [&](Value parameter) {
+    return parameter ? broadcast(convert(parameter, working), axes, x)
+                     : Value();
+  };
+  Value weight = prepare(op.getWeight());
+  Value bias = prepare(op.getBias());
+  if (weight && bias)
+    y = apply<math::FmaOp>(y, weight, bias);
+  else if (weight)
+    y = apply<arith::MulFOp>(y, weight);
+  else if (bias)
+    y = apply<arith::AddFOp>(y, bias);
   return convert(y, op.getType().getElementType());
 }
 

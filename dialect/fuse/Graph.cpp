@@ -13,18 +13,16 @@ using namespace tilefuse;
 
 bool fuse::isElementwise(Operation *op) {
   using namespace mlir::arith;
-  using namespace mlir::math;
   return isa<AddFOp, SubFOp, MulFOp, DivFOp, RemFOp, NegFOp, MaximumFOp,
              MinimumFOp, MaxNumFOp, MinNumFOp, CmpFOp, CmpIOp, SelectOp>(op) ||
          isa<AddIOp, SubIOp, MulIOp, DivSIOp, DivUIOp, RemSIOp, RemUIOp,
-             FloorDivSIOp, CeilDivSIOp, AndIOp, OrIOp, XOrIOp, ShLIOp, ShRSIOp,
-             ShRUIOp, MaxSIOp, MinSIOp, MaxUIOp, MinUIOp, AbsIOp>(op) ||
+             FloorDivSIOp, CeilDivSIOp, CeilDivUIOp, AndIOp, OrIOp, XOrIOp,
+             ShLIOp, ShRSIOp, ShRUIOp, MaxSIOp, MinSIOp, MaxUIOp, MinUIOp>(
+             op) ||
          isa<ExtFOp, TruncFOp, ExtSIOp, ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp,
              FPToSIOp, FPToUIOp, BitcastOp>(op) ||
-         isa<AbsFOp, CopySignOp, CeilOp, FloorOp, RoundOp, RoundEvenOp, TruncOp,
-             FmaOp, SqrtOp, RsqrtOp, ExpOp, Exp2Op, ExpM1Op, LogOp, Log2Op,
-             Log10Op, Log1pOp, PowFOp, SinOp, CosOp, TanOp, TanhOp, ErfOp,
-             IsNaNOp, IsInfOp, IsFiniteOp>(op);
+         (isa_and_nonnull<math::MathDialect>(op->getDialect()) &&
+          op->getNumResults() == 1);
 }
 
 std::string fuse::getArgumentName(func::FuncOp graph, unsigned index) {

@@ -16,8 +16,8 @@ constexpr llvm::StringLiteral nameAttribute = "fuse.name";
 
 /// Emits an error for the first thing in a verified function that cannot be
 /// compiled. A graph that passes has one block; arguments that are tensors or
-/// f32, f64, i1, i32 or i64 scalars; at least one result, all tensors; only fuse
-/// ops, scalar or splat constants and elementwise ops; and sizes that
+/// f32, f64, i1, i32 or i64 scalars; at least one result, all tensors; only
+/// fuse ops, scalar or splat constants and elementwise ops; and sizes that
 /// Sizes::analyze accepts.
 mlir::LogicalResult checkGraph(mlir::func::FuncOp graph);
 

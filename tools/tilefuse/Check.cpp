@@ -34,7 +34,8 @@ struct Verdict {
 
 struct Spread {
   double largest = 0;
-  /// Relative to the largest, so that the squares of f64 values cannot overflow.
+  /// Relative to the largest, so that the squares of f64 values cannot
+  /// overflow.
   double squares = 0;
   size_t count = 0;
 
@@ -49,7 +50,8 @@ struct Spread {
     ++count;
   }
   double getRms() const {
-    return count ? largest * std::sqrt(squares / static_cast<double>(count)) : 0;
+    return count ? largest * std::sqrt(squares / static_cast<double>(count))
+                 : 0;
   }
 };
 } // namespace
@@ -74,10 +76,10 @@ static DenseMap<Value, double> findUnits(func::FuncOp graph) {
         for (Value operand : inner->getOperands())
           inherited = std::max(inherited, units.lookup(operand));
     });
-    bool rounds = isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp,
-                      fuse::ReduceOp, fuse::AttentionOp>(op) ||
-                  (fuse::isElementwise(&op) &&
-                   !isa<arith::ExtFOp, arith::SelectOp>(op));
+    bool rounds =
+        isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp, fuse::ReduceOp,
+            fuse::AttentionOp>(op) ||
+        (fuse::isElementwise(&op) && !isa<arith::ExtFOp, arith::SelectOp>(op));
     for (Value result : op.getResults())
       units[result] = std::max(
           inherited, rounds ? getUnit(ElementType::of(result.getType())) : 0);

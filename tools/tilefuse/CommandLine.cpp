@@ -30,7 +30,8 @@ int tilefuse::driver::report(Error error) {
   std::string message = toString(std::move(error));
   outs().flush();
   // A diagnostic already starts with its place in the graph, as editors expect.
-  bool isDiagnostic = StringRef(message).split('\n').first.contains(": error: ");
+  bool isDiagnostic =
+      StringRef(message).split('\n').first.contains(": error: ");
   errs() << (isDiagnostic ? "" : "tilefuse: error: ") << message << '\n';
   return status;
 }
@@ -42,7 +43,8 @@ void Command::printHelp(raw_ostream &stream) const {
   if (!flags.empty())
     stream << "\nOptions:\n";
   for (const Flag &flag : flags) {
-    std::string lead = flag.shortName.empty() ? "" : flag.shortName.str() + ", ";
+    std::string lead =
+        flag.shortName.empty() ? "" : flag.shortName.str() + ", ";
     lead = ("  " + lead + flag.name + " " + flag.value).str();
     for (StringRef line : split(flag.help, '\n'))
       stream << left_justify(std::exchange(lead, ""), helpColumn) << line

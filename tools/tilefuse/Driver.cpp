@@ -57,6 +57,7 @@ static Error dispatch(ArrayRef<const char *> words) {
 int tilefuse_driver_main(int argc, char **argv) {
   Error error = dispatch(ArrayRef<const char *>(argv, argc).drop_front());
   // Writing nothing more still reports a standard output that was full.
-  Error flushed = writeFile("-", [](raw_ostream &) { return Error::success(); });
+  Error flushed =
+      writeFile("-", [](raw_ostream &) { return Error::success(); });
   return report(joinErrors(std::move(error), std::move(flushed)));
 }

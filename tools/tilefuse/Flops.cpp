@@ -28,7 +28,8 @@ llvm::Expected<double> driver::countFlops(func::FuncOp graph,
   PassManager passes(graph.getContext());
   buildGraphPipeline(passes);
   FailureOr<fuse::Sizes> sizes;
-  if (failed(passes.run(*module)) || failed(sizes = fuse::Sizes::analyze(graph)))
+  if (failed(passes.run(*module)) ||
+      failed(sizes = fuse::Sizes::analyze(graph)))
     return llvm::createStringError("cannot count the graph's operations");
 
   auto getShape = [&](Value tensor) {

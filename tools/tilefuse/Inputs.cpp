@@ -85,9 +85,10 @@ static Expected<Tensor> parseNumbers(const Slot &slot, StringRef text) {
                 isIntN(type.bits, number.integer);
     }
     if (!isValid)
-      return usageError("'" + slot.name + "' needs a .npy or .safetensors file, "
-                        "or values of type " + type.name + ", but got '" +
-                        word + "'");
+      return usageError("'" + slot.name +
+                        "' needs a .npy or .safetensors file, "
+                        "or values of type " +
+                        type.name + ", but got '" + word + "'");
     tensor->set(index, number);
   }
   return tensor;
@@ -133,7 +134,8 @@ Error Gatherer::addInput(StringRef text) {
   auto [name, value] = text.split('=');
   if (value.empty())
     return usageError("--input needs NAME=VALUE or a .safetensors file, but "
-                      "got '" + text + "'");
+                      "got '" +
+                      text + "'");
   Expected<Slot *> slot = claim(name);
   if (!slot)
     return slot.takeError();
@@ -193,7 +195,8 @@ int64_t Gatherer::chooseSize(const fuse::Size &dimension,
                              const fuse::Sizes &sizes) const {
   for (const Slot &slot : slots)
     if (slot.shape)
-      for (auto [formula, size] : zip(sizes.getShape(slot.argument), *slot.shape))
+      for (auto [formula, size] :
+           zip(sizes.getShape(slot.argument), *slot.shape))
         if (formula == dimension)
           return size;
   ArrayRef<int64_t> declared =

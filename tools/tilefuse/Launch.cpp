@@ -45,9 +45,8 @@ Expected<Launch::DeviceTensor *> Launch::upload(const Tensor &tensor) {
   auto buffer = DeviceBuffer::allocate(device, tensor.getBytes().size());
   if (!buffer)
     return buffer.takeError();
-  if (tensor.size() != 0)
-    if (Error error = (*buffer)->upload(tensor.getBytes().data()))
-      return error;
+  if (Error error = (*buffer)->upload(tensor.getBytes().data()))
+    return error;
   DeviceTensor &placed = tensors.emplace_back(DeviceTensor{
       &tensor.getType(), Shape(tensor.getShape()), std::move(*buffer)});
   placed.view = {.data = placed.buffer->data(),
@@ -148,9 +147,8 @@ Expected<std::vector<Tensor>> Launch::run() {
     Expected<Tensor> tensor = Tensor::create(*result.type, result.shape);
     if (!tensor)
       return tensor.takeError();
-    if (tensor->size() != 0)
-      if (Error error = result.buffer->download(tensor->getBytes().data()))
-        return error;
+    if (Error error = result.buffer->download(tensor->getBytes().data()))
+      return error;
     downloaded.push_back(std::move(*tensor));
   }
   return downloaded;

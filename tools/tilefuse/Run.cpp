@@ -50,7 +50,8 @@ static Expected<DeviceInfo> chooseDevice(const CommandLine &line) {
   // missing is listed under that bare name.
   auto isWanted = [&](const DeviceInfo &device) {
     StringRef wanted = line.get("--device").value_or(device.id);
-    return wanted == device.id || wanted == StringRef(device.id).split(':').first ||
+    return wanted == device.id ||
+           wanted == StringRef(device.id).split(':').first ||
            wanted.split(':').first == device.id;
   };
   std::vector<std::string> ids;
@@ -68,8 +69,8 @@ static Expected<DeviceInfo> chooseDevice(const CommandLine &line) {
   }
   if (problems.empty())
     return unknownChoice("device", *line.get("--device"), ids);
-  std::string wanted =
-      line.has("--target") ? "runs the target " + line.get("--target")->str()
+  std::string wanted = line.has("--target")
+                           ? "runs the target " + line.get("--target")->str()
                            : "matches '" + line.get("--device")->str() + "'";
   return createStringError("no usable device " + wanted + problems);
 }

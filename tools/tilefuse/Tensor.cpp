@@ -86,7 +86,8 @@ Number Tensor::get(size_t index) const {
   if (*type == ElementType::f64)
     return {std::bit_cast<double>(raw)};
   // A bf16 is the upper half of an f32.
-  return {std::bit_cast<float>(static_cast<uint32_t>(raw << (32 - type->bits)))};
+  return {
+      std::bit_cast<float>(static_cast<uint32_t>(raw << (32 - type->bits)))};
 }
 
 void Tensor::set(size_t index, Number value) {
@@ -98,8 +99,9 @@ void Tensor::set(size_t index, Number value) {
   else if (*type == ElementType::f64)
     raw = std::bit_cast<uint64_t>(value.real);
   else
-    raw = std::bit_cast<uint32_t>(static_cast<float>(type->round(value.real))) >>
-          (32 - type->bits);
+    raw =
+        std::bit_cast<uint32_t>(static_cast<float>(type->round(value.real))) >>
+        (32 - type->bits);
   std::memcpy(&bytes[index * type->getBytes()], &raw, type->getBytes());
 }
 

@@ -1,5 +1,5 @@
-// arith and math ops. Where the manual leaves a value unspecified, such as after
-// an integer division by zero, any value that does not trap will do.
+// arith and math ops. Where MLIR leaves a value undefined, such as after an
+// integer division by zero, these follow docs/graphs.md.
 
 #include "tools/tilefuse/interpreter/Frame.h"
 
@@ -47,6 +47,16 @@ static const llvm::StringMap<UnaryFormula> &getUnaryFormulas() {
       {"math.cos", [](double x) { return std::cos(x); }},
       {"math.tan", [](double x) { return std::tan(x); }},
       {"math.tanh", [](double x) { return std::tanh(x); }},
+      {"math.asin", [](double x) { return std::asin(x); }},
+      {"math.acos", [](double x) { return std::acos(x); }},
+      {"math.atan", [](double x) { return std::atan(x); }},
+      {"math.sinh", [](double x) { return std::sinh(x); }},
+      {"math.cosh", [](double x) { return std::cosh(x); }},
+      {"math.asinh", [](double x) { return std::asinh(x); }},
+      {"math.acosh", [](double x) { return std::acosh(x); }},
+      {"math.atanh", [](double x) { return std::atanh(x); }},
+      {"math.cbrt", [](double x) { return std::cbrt(x); }},
+      {"math.erfc", [](double x) { return std::erfc(x); }},
       {"math.erf", [](double x) { return std::erf(x); }},
   };
   return formulas;
@@ -65,9 +75,19 @@ static const llvm::StringMap<BinaryFormula> &getBinaryFormulas() {
       {"arith.maxnumf", maxNumber},
       {"arith.minnumf", [](double a, double b) { return -maxNumber(-a, -b); }},
       {"math.copysign", [](double a, double b) { return std::copysign(a, b); }},
+      {"math.atan2", [](double a, double b) { return std::atan2(a, b); }},
       {"math.powf", [](double a, double b) { return std::pow(a, b); }},
   };
   return formulas;
+}
+
+/// A negative exponent gives the reciprocal, rounded towards zero.
+static APInt power(const APInt &base, const APInt &exponent) {
+  if (!exponent.isNegative())
+    return llvm::APIntOps::pow(base, exponent.getSExtValue());
+  if (base.abs().isOne())
+    return exponent[0] ? base : base.abs();
+  return APInt::getZero(base.getBitWidth());
 }
 
 using IntegerFormula = APInt (*)(const APInt &, const APInt &);
@@ -97,6 +117,17 @@ static const llvm::StringMap<IntegerFormula> &getIntegerFormulas() {
       {"arith.minsi", [](Int a, Int b) { return a.slt(b) ? a : b; }},
       {"arith.maxui", [](Int a, Int b) { return a.ugt(b) ? a : b; }},
       {"arith.minui", [](Int a, Int b) { return a.ult(b) ? a : b; }},
+      {"arith.ceildivui",
+       [](Int a, Int b) {
+         return b.isZero() ? b : llvm::APIntOps::RoundingUDiv(a, b, UP);
+       }},
+      {"math.ipowi", power},
+      {"math.ctlz",
+       [](Int a, Int) { return APInt(a.getBitWidth(), a.countl_zero()); }},
+      {"math.cttz",
+       [](Int a, Int) { return APInt(a.getBitWidth(), a.countr_zero()); }},
+      {"math.ctpop",
+       [](Int a, Int) { return APInt(a.getBitWidth(), a.popcount()); }},
       {"math.absi", [](Int a, Int) { return a.abs(); }},
   };
   return formulas;
@@ -148,8 +179,8 @@ private:
   template <typename Formula>
   Array map(Formula formula) const {
     Shape shape;
-    for (const Array *operand : ArrayRef(operands).drop_front(
-             isa<fuse::ReadOp>(op) ? 1 : 0))
+    for (const Array *operand :
+         ArrayRef(operands).drop_front(isa<fuse::ReadOp>(op) ? 1 : 0))
       if (!operand->shape.empty())
         shape = operand->shape;
     Array result(shape);
@@ -227,6 +258,20 @@ Array Application::run() {
   if (name == "math.fma")
     return map(
         [&](size_t i) { return std::fma(real(0, i), real(1, i), real(2, i)); });
+  if (name == "math.clampf")
+    return map([&](size_t i) {
+      return maximum(-maximum(-real(0, i), -real(2, i)), real(1, i));
+    });
+  if (name == "math.fpowi")
+    return map([&](size_t i) {
+      return std::pow(real(0, i),
+                      static_cast<double>((*operands[1])[i].integer));
+    });
+  if (name == "math.isnormal")
+    return map([&](size_t i) {
+      return std::isfinite(real(0, i)) &&
+             std::ilogb(real(0, i)) > -from.maxExponent;
+    });
   if (name == "math.isnan")
     return map([&](size_t i) { return std::isnan(real(0, i)); });
   if (name == "math.isinf")

@@ -233,8 +233,8 @@ static void dropFlags(Operation *op) {
     op->setAttr(flagged.getIntegerOverflowAttrName(),
                 arith::IntegerOverflowFlagsAttr::get(
                     context, arith::IntegerOverflowFlags::none));
-  op->removeAttr("isExact");
-  op->removeAttr("roundingmode");
+  if (llvm::is_contained(op->getName().getAttributeNames(), "isExact"))
+    op->setInherentAttr(StringAttr::get(context, "isExact"), nullptr);
 }
 
 static void decompose(Operation *op) {

@@ -13,7 +13,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Dominance.h"
-#include "mlir/IR/Iterators.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/Transforms/CSE.h"
@@ -139,6 +138,17 @@ static Value fold(Operation *op, const fuse::Sizes &sizes) {
       .Default(foldScalarConstants);
 }
 
+static void eraseUnusedOps(Block &block) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
+    if (isOpTriviallyDead(&op)) {
+      op.erase();
+      continue;
+    }
+    for (Region &region : op.getRegions())
+      llvm::for_each(region, eraseUnusedOps);
+  }
+}
+
 namespace {
 struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(SimplifyPass)
@@ -161,11 +171,7 @@ struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
       if (Value replacement = fold(op, *sizes))
         op->getResult(0).replaceAllUsesWith(replacement);
     });
-    graph.getBody().walk<WalkOrder::PostOrder, ReverseIterator>(
-        [](Operation *op) {
-          if (isOpTriviallyDead(op))
-            op->erase();
-        });
+    eraseUnusedOps(graph.front());
     IRRewriter rewriter(&getContext());
     DominanceInfo dominance(graph);
     eliminateCommonSubExpressions(rewriter, dominance, graph);

@@ -23,13 +23,15 @@ static ParseResult parseEpsilon(OpAsmParser &parser, FloatAttr &literal,
   }
   double epsilon = 0;
   SMLoc location = parser.getCurrentLocation();
+  bool isNegative = succeeded(parser.parseOptionalMinus());
   // MLIR reads "1e-5" as the integer 1, and its own message does not help.
   if (int64_t whole = 0; parser.parseOptionalInteger(whole).has_value())
-    return parser.emitError(location, "needs a positive epsilon with a decimal "
-                                      "point, such as 1.0e-5, or 0.0");
+    return parser.emitError(
+        location, "needs an epsilon with a decimal point, such as 1.0e-5");
   if (parser.parseFloat(epsilon))
     return failure();
-  literal = parser.getBuilder().getF64FloatAttr(epsilon);
+  literal =
+      parser.getBuilder().getF64FloatAttr(isNegative ? -epsilon : epsilon);
   return success();
 }
 

@@ -100,5 +100,7 @@ std::optional<StringRef> CommandLine::get(StringRef flag) const {
 
 ArrayRef<std::string> CommandLine::getAll(StringRef flag) const {
   auto found = values.find(flag);
-  return found == values.end() ? ArrayRef<std::string>() : found->second;
+  if (found == values.end())
+    return {};
+  return found->second;
 }

@@ -35,13 +35,12 @@ static Error replaceFile(StringRef path,
   if (path == "-")
     return writeAndCheck(outs(), write);
   // Renaming over a device, a pipe or a link would replace the thing itself.
-  if (sys::fs::is_other(path) || sys::fs::is_symlink_file(path)) {
+  if (sys::fs::is_symlink_file(path) ||
+      (sys::fs::exists(path) && !sys::fs::is_regular_file(path))) {
     std::error_code code;
     raw_fd_ostream stream(path, code);
     return code ? errorCodeToError(code) : writeAndCheck(stream, write);
   }
-  if (sys::fs::is_directory(path))
-    return errorCodeToError(make_error_code(std::errc::is_a_directory));
   Expected<sys::fs::TempFile> file =
       sys::fs::TempFile::create(path + ".%%%%%%.tmp");
   if (!file)

@@ -25,7 +25,7 @@ struct Output {
   SmallVector<unsigned> results;
 };
 
-using Module =
+using OwnedModule =
     std::unique_ptr<tilefuse_module, decltype(&tilefuse_free_module)>;
 } // namespace
 
@@ -168,14 +168,14 @@ static Error printTime(Launch &launch, FuncOp graph, ArrayRef<Tensor> arguments,
   return Error::success();
 }
 
-static Expected<Module> compileModule(const MemoryBuffer &source) {
+static Expected<OwnedModule> compileModule(const MemoryBuffer &source) {
   std::string name = source.getBufferIdentifier().str();
   tilefuse_compile_options options = {sizeof(options), name.c_str()};
   tilefuse_module *module = nullptr;
   if (Error error = toError(tilefuse_compile(
           source.getBufferStart(), source.getBufferSize(), &options, &module)))
     return error;
-  return Module(module, tilefuse_free_module);
+  return OwnedModule(module, tilefuse_free_module);
 }
 
 static Error runGraph(const CommandLine &line, FuncOp graph,
@@ -225,7 +225,7 @@ static Error run(const CommandLine &line) {
   if (!graph)
     return graph.takeError();
 
-  Expected<Module> module = compileModule(**source);
+  Expected<OwnedModule> module = compileModule(**source);
   if (!module)
     return module.takeError();
   const tilefuse_function *function = nullptr;

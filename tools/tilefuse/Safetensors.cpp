@@ -90,7 +90,7 @@ void tilefuse::driver::writeSafetensors(ArrayRef<NamedTensor> tensors,
                                         raw_ostream &stream) {
   // With the widest elements first, every tensor is aligned without gaps.
   std::vector<NamedTensor> ordered = tensors;
-  stable_sort(ordered, [](const NamedTensor &lhs, const NamedTensor &rhs) {
+  sort(ordered, [](const NamedTensor &lhs, const NamedTensor &rhs) {
     return lhs.second->getType().bits > rhs.second->getType().bits;
   });
   json::Object header;

@@ -37,7 +37,7 @@ static Array evaluateRegion(Region &region, const Frame &outer,
   if (scores)
     arguments.insert(arguments.begin(), *scores);
 
-  Frame frame{outer.precision, &outer};
+  Frame frame(outer.precision, &outer);
   for (auto [argument, array] : llvm::zip(region.getArguments(), arguments))
     frame.values[argument] = std::move(array);
   for (Operation &op : region.front().without_terminator()) {

@@ -34,8 +34,11 @@ struct Array {
 
 /// The values of a graph, or of one evaluation of a region within `outer`.
 struct Frame {
+  explicit Frame(Precision precision, const Frame *outer = nullptr)
+      : precision(precision), outer(outer) {}
+
   Precision precision;
-  const Frame *outer = nullptr;
+  const Frame *outer;
   llvm::DenseMap<mlir::Value, Array> values;
 
   const Array &operator[](mlir::Value value) const {

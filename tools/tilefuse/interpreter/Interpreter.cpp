@@ -51,7 +51,7 @@ static llvm::Expected<Frame> run(func::FuncOp graph, ArrayRef<Tensor> arguments,
   DenseSet<Value> wanted(roots.begin(), roots.end());
   auto lastUses = findLastUses(graph.front(), wanted);
 
-  Frame frame{precision};
+  Frame frame(precision);
   uint64_t liveElements = 0;
   auto reserve = [&](ArrayRef<int64_t> shape) -> llvm::Error {
     liveElements = llvm::SaturatingAdd(liveElements, countElements(shape));

@@ -85,7 +85,7 @@ def Tile_KernelOp : Tile_Op<"kernel", [SingleBlock, NoTerminator]> {
                        DefaultValuedAttr<I64Attr, "0">:$shared_bytes);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $name `items` $items qualified($schedule) attr-dict-with-keyword $region
+    $name `items` $items `schedule` qualified($schedule) attr-dict-with-keyword $region
   }];
   let skipDefaultBuilders = 1;
   let builders = [OpBuilder<(ins "::llvm::StringRef":$name, "::mlir::Value":$items,

@@ -145,6 +145,9 @@ void Frame::scoped(function_ref<void()> body) {
   int64_t before = usedBytes;
   body();
   usedBytes = before;
+  for (auto entry = buffers.begin(); entry != buffers.end(); ++entry)
+    if (entry->second.offset >= before)
+      buffers.erase(entry);
 }
 
 Value *Frame::address(const Buffer &buffer, ArrayRef<Value *> index) {

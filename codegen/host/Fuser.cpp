@@ -52,23 +52,33 @@ bool Fuser::isCheap(mlir::Value value) const {
   return spend(value, recomputeBudget) >= 0;
 }
 
-bool Fuser::isNeeded(mlir::Value value, Liveness &known) const {
+bool Fuser::isNeeded(mlir::Value value, Liveness &known,
+                     mlir::Operation *ignored) const {
   if (auto found = known.find(value); found != known.end())
     return found->second;
   bool result = any_of(value.getUses(), [&](mlir::OpOperand &use) {
     mlir::Operation *user = use.getOwner();
+    if (ignored && ignored->isAncestor(user))
+      return false;
     if (user->getNumResults() != 1 || !isPointwise(user->getResult(0)))
       return !consumed.contains(&use);
     mlir::Value next = user->getResult(0);
-    return isLazy(next) && !promised.contains(next) && isNeeded(next, known);
+    return isLazy(next) && !promised.contains(next) &&
+           isNeeded(next, known, ignored);
   });
   return known[value] = result;
 }
 
-bool Fuser::isLive(const Buffer &buffer) {
+bool Fuser::mayOverwrite(mlir::Operation *op, const Buffer &buffer) const {
+  auto loop = op->getParentOfType<mlir::LoopLikeOpInterface>();
   Liveness known;
-  return any_of(frame.buffers, [&](const auto &entry) {
-    return entry.second.offset == buffer.offset && isNeeded(entry.first, known);
+  return none_of(frame.buffers, [&](const auto &entry) {
+    mlir::Value tile = entry.first;
+    if (entry.second.offset != buffer.offset)
+      return false;
+    bool outlivesTrip =
+        loop && !loop->isAncestor(tile.getParentBlock()->getParentOp());
+    return outlivesTrip || isNeeded(tile, known, op);
   });
 }
 

@@ -33,8 +33,9 @@ public:
   void settle(mlir::Value tile);
   /// Notes that `use` has been emitted by other means than a sink.
   void consume(mlir::OpOperand &use) { consumed.insert(&use); }
-  /// Whether anything that is not yet emitted reads what `buffer` holds.
-  bool isLive(const Buffer &buffer);
+  /// Whether `op` may overwrite `buffer`: nothing reads its contents
+  /// afterwards, in this trip of the surrounding loop or in the next.
+  bool mayOverwrite(mlir::Operation *op, const Buffer &buffer) const;
 
 private:
   using Liveness = llvm::DenseMap<mlir::Value, bool>;
@@ -43,7 +44,9 @@ private:
   /// What is left of `budget` after computing an element; negative if too much.
   int spend(mlir::Value value, int budget) const;
   bool isCheap(mlir::Value value) const;
-  bool isNeeded(mlir::Value value, Liveness &known) const;
+  /// Whether a sink outside `ignored` that is yet to come reads `value`.
+  bool isNeeded(mlir::Value value, Liveness &known,
+                mlir::Operation *ignored = nullptr) const;
 
   /// Puts in memory what a sweep over `value` cannot compute on its way.
   void prepare(mlir::Value value, llvm::DenseSet<mlir::Value> &visited);

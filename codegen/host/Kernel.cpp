@@ -36,6 +36,7 @@ private:
   Value *scalar(mlir::Value value) const { return frame.scalars.at(value); }
 
   Variables declare(mlir::TypeRange types);
+  Variables declareResults(scf::IfOp op);
   void assign(const Variables &variables,
               MutableArrayRef<mlir::OpOperand> uses);
   void bind(mlir::ValueRange values, const Variables &variables);
@@ -170,13 +171,41 @@ void KernelEmitter::emit(scf::ForOp op) {
   bind(op.getResults(), carried);
 }
 
+/// A branch that only passes a tile on costs nothing if the result takes over
+/// that tile's buffer.
+Variables KernelEmitter::declareResults(scf::IfOp op) {
+  Variables results;
+  for (mlir::OpResult result : op.getResults()) {
+    auto canTakeOver = [&](mlir::Value tile) {
+      auto home = frame.buffers.find(tile);
+      return home != frame.buffers.end() &&
+             none_of(results,
+                     [&](const Variable &other) {
+                       return other.buffer.offset == home->second.offset;
+                     }) &&
+             fuser.mayOverwrite(op, home->second);
+    };
+    mlir::Value yielded[] = {
+        op.thenYield().getOperand(result.getResultNumber()),
+        op.elseYield().getOperand(result.getResultNumber())};
+    const mlir::Value *donor = find_if(yielded, canTakeOver);
+    results.push_back(donor != std::end(yielded)
+                          ? Variable{.buffer = frame.buffers.at(*donor)}
+                          : declare(result.getType()).front());
+  }
+  return results;
+}
+
 void KernelEmitter::emit(scf::IfOp op) {
-  Variables results = declare(op.getResultTypes());
+  Variables results = declareResults(op);
   BasicBlock *starts[] = {frame.createBlock("then"), frame.createBlock("else")};
   BasicBlock *join = frame.createBlock("join");
   builder.CreateCondBr(scalar(op.getCondition()), starts[0], starts[1]);
-  for (auto [region, start] : zip(op->getRegions(), starts)) {
-    builder.SetInsertPoint(start);
+  // `else` tends to pass tiles on. With those uses behind it, `then` is free to
+  // work in place.
+  for (unsigned branch : {1, 0}) {
+    mlir::Region &region = op->getRegion(branch);
+    builder.SetInsertPoint(starts[branch]);
     if (!region.empty())
       emitBody(region.front(), results);
     builder.CreateBr(join);

@@ -111,10 +111,11 @@ void MatmulEmitter::pack(mlir::OpOperand &operand) {
   bool pairs = usesPairs(op);
   mlir::Type element = tile::elementOf(pairs ? type : op.getType());
   Buffer buffer = frame.buffers.lookup(operand.get());
-  if (buffer.element != element)
+  if (buffer.element != element) {
     buffer = frame.allocate(tile::shapeOf(type), element);
-  fuser.copy(operand, buffer);
-  fuser.flush();
+    fuser.copy(operand, buffer);
+    fuser.flush();
+  }
 
   if (&operand == &op.getLhsMutable())
     buffer = pairs ? asPairs(buffer) : buffer;
@@ -185,7 +186,7 @@ void MatmulEmitter::emit(tile::MatmulOp op, const Buffer *wanted) {
     fuser.consume(use);
 
   // A block reads its own part of the accumulator, but whole lines of operands.
-  bool isInPlace = wanted && !fuser.isLive(*wanted) &&
+  bool isInPlace = wanted && fuser.mayOverwrite(op, *wanted) &&
                    wanted->offset != packed.at(&op.getLhsMutable()).offset &&
                    wanted->offset != packed.at(&op.getRhsMutable()).offset;
   Buffer result = isInPlace ? *wanted : frame.allocate(op.getType());

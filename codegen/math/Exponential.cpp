@@ -33,22 +33,23 @@ static double exp2Limit(Real x) {
   return x.exponentBias() + x.fractionBits() + 3;
 }
 
-static Real exp2WithinLimit(Real x) {
+/// 2^x times a factor near 1.
+static Real exp2WithinLimit(Real x, Term factor) {
   if (x.has(x.unit().exp2))
-    return x.run(x.unit().exp2);
+    return x.run(x.unit().exp2) * factor;
   Rounded whole = roundSmall(x);
   Real fraction = x - whole.real;
   Real power = fma(polynomial(fraction, exp2F32, exp2F64), fraction, 1);
   // Two factors reach the subnormals and the top binade, where one cannot.
   Value *half = x.builder().CreateAShr(whole.integer, 1);
-  return power * x.powerOfTwo(half) *
+  return power * factor * x.powerOfTwo(half) *
          x.powerOfTwo(x.builder().CreateSub(whole.integer, half));
 }
 
 Real exp2(Real x) {
   if (x.has(x.unit().exp2))
     return x.run(x.unit().exp2);
-  return exp2WithinLimit(clamp(x, -exp2Limit(x), exp2Limit(x)));
+  return exp2WithinLimit(clamp(x, -exp2Limit(x), exp2Limit(x)), 1);
 }
 
 Real quickExp2(Real x) {
@@ -78,7 +79,7 @@ static Real expWithCorrection(Real x, Term one) {
   double limit = exp2Limit(x) * ln2.high;
   x = clamp(x, -limit, limit);
   Real octaves = x * log2e.high;
-  return exp2WithinLimit(octaves) * (subtractOctaves(x, octaves) + one);
+  return exp2WithinLimit(octaves, subtractOctaves(x, octaves) + one);
 }
 
 Real exp(Real x) { return expWithCorrection(x, 1); }

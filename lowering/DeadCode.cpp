@@ -41,10 +41,11 @@ Strand strandOf(Operation *op, unsigned index) {
 
 class Liveness {
 public:
-  explicit Liveness(Region &region) : region(region) {
+  Liveness(Region &region, function_ref<bool(Operation *)> isWanted)
+      : region(region) {
     region.walk([&](Operation *op) {
       if (op->getNumRegions() == 0 && !op->hasTrait<OpTrait::IsTerminator>() &&
-          !wouldOpBeTriviallyDead(op))
+          !wouldOpBeTriviallyDead(op) && (!isWanted || isWanted(op)))
         keep(op);
     });
     while (!pending.empty())
@@ -123,8 +124,8 @@ void dropDeadStrands(Operation *op, const llvm::BitVector &dead) {
 
 } // namespace
 
-void tilefuse::removeDeadCode(Region &region) {
-  Liveness liveness(region);
+void tilefuse::removeDeadCode(Region &region, function_ref<bool(Operation *)> isWanted) {
+  Liveness liveness(region, isWanted);
   SmallVector<Operation *> dead;
   SmallVector<std::pair<Operation *, llvm::BitVector>> thinned;
   region.walk<WalkOrder::PreOrder>([&](Operation *op) {

@@ -18,8 +18,10 @@ struct KernelPassInfo {
 std::unique_ptr<mlir::Pass> createKernelPass(KernelPassInfo info);
 
 /// Erases the ops in `region` that no side effect depends on, and the values
-/// that loops and branches carry to no such end.
-void removeDeadCode(mlir::Region &region);
+/// that loops and branches carry to no such end. If `isWanted` is given, only
+/// the side effects of the ops that it accepts count.
+void removeDeadCode(mlir::Region &region,
+                    llvm::function_ref<bool(mlir::Operation *)> isWanted = {});
 
 } // namespace tilefuse
 

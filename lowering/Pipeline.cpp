@@ -17,6 +17,15 @@ const std::initializer_list<PassFactory> graphPasses = {
 };
 
 const std::initializer_list<PassFactory> kernelPasses = {
+    tilefuse::createStageOperandsPass,
+    tilefuse::createOverlapProductsPass,
+    tilefuse::createPersistPass,
+    tilefuse::createSendStoresPass,
+    tilefuse::createPipelineLoadsPass,
+    tilefuse::createTakeTurnsPass,
+    tilefuse::createSpecializeWarpsPass,
+    tilefuse::createAssignLayoutsPass,
+    tilefuse::createPlanSharedMemoryPass,
     tilefuse::createCloseKernelsPass,
 };
 

@@ -32,6 +32,18 @@ Type tile::elementOf(Type type) {
   return getElementTypeOrSelf(type);
 }
 
+Layout tile::layoutOf(Type type) {
+  if (auto tensor = dyn_cast<RankedTensorType>(type))
+    if (auto layout = dyn_cast_or_null<LayoutAttr>(tensor.getEncoding()))
+      return layout.getValue();
+  return {};
+}
+
+SharedType tile::sharedTypeOf(Type tile) {
+  Index shape = shapeOf(tile);
+  return SharedType::get(tile.getContext(), shape[0], shape[1], elementOf(tile));
+}
+
 static int64_t divisorWithin(Value value, int depth) {
   // Only powers of two survive wrapping, and only small ones are of use.
   constexpr int64_t cap = 1 << 16;

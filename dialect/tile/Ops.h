@@ -40,6 +40,12 @@ Index shapeOf(mlir::Type type);
 /// The element type of a tile, a shared matrix or a scalar.
 mlir::Type elementOf(mlir::Type type);
 
+/// The layout of a tile; for a scalar, one with no digits.
+Layout layoutOf(mlir::Type type);
+
+/// The type of a tile's copy in shared memory.
+SharedType sharedTypeOf(mlir::Type tile);
+
 /// A number that is known to divide every element of an integer scalar or
 /// tile; 0 if they are all zero.
 int64_t knownDivisor(mlir::Value value);

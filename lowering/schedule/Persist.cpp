@@ -1,0 +1,61 @@
+// Launches one workgroup for each multiprocessor, looping over the items, so
+// that one item's loads can start under the end of the one before.
+//
+// Rounds deal items out in alternate directions. If the cost of items changes
+// gently, a workgroup that gets a long one in one round gets a short one in the
+// next.
+
+#include "lowering/KernelPass.h"
+#include "lowering/Passes.h"
+#include "lowering/TileBuilder.h"
+
+using namespace mlir;
+using namespace tilefuse;
+
+namespace {
+
+LogicalResult persist(tile::KernelOp kernel) {
+  tile::Schedule schedule = kernel.getSchedule().getValue();
+  if (schedule.persistent != 1)
+    return success();
+  TileBuilder b(kernel.getLoc(), kernel);
+  Value items = kernel.getItems();
+  Value slots = b.ceilDiv(b.mul(tile::ProcessorsOp::create(b),
+                                b.i64(schedule.resident.value_or(1))),
+                          b.i64(kernel.getCluster()));
+  // Kernels rely on the launcher to refuse 2^31 items, so it must see them.
+  Value limit = b.i64(int64_t{1} << 31);
+  Value excess = b.mul(b.apply<arith::DivSIOp>(items, limit), limit);
+  Value groups = b.max(b.min(items, slots), excess);
+  Value rounds = b.ceilDiv(items, b.max(groups, b.i64(1)));
+  kernel.getItemsMutable().set(groups);
+
+  Block *work = kernel.getBody();
+  Value group = b.createBlock(work, b.getI64Type(), b.getLoc())->getArgument(0);
+  Type i32 = b.getI32Type();
+  group = b.convert(group, i32);
+  groups = b.convert(groups, i32);
+  Value zero = b.i32(0), one = b.i32(1);
+  auto loop = scf::ForOp::create(b, zero, b.convert(rounds, i32), one);
+  b.setInsertionPointToStart(loop.getBody());
+  Value round = loop.getInductionVar();
+  Value first = b.mul(round, groups);
+  Value place = b.select(b.equal(b.both(round, one), zero), group,
+                         b.sub(b.sub(groups, one), group));
+  b.when(b.less(place, b.sub(b.convert(items, i32), first)), {}, [&] {
+    work->getArgument(0).replaceAllUsesWith(
+        b.convert(b.add(first, place), b.getI64Type()));
+    b.getBlock()->getOperations().splice(b.getBlock()->end(),
+                                         work->getOperations());
+    return Values();
+  });
+  work->erase();
+  return success();
+}
+
+} // namespace
+
+std::unique_ptr<Pass> tilefuse::createPersistPass() {
+  return createKernelPass(
+      {"tile-persist", "Loop over the items in a grid of fixed size", persist});
+}

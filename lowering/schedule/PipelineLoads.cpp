@@ -1,0 +1,139 @@
+// A tile that is loaded only to be staged need not pass through registers. Its
+// buffer becomes a channel: a ring that the copy engine fills.
+
+#include "lowering/KernelPass.h"
+#include "lowering/Passes.h"
+#include "lowering/schedule/Boxes.h"
+
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/MapVector.h"
+
+using namespace mlir;
+using namespace tilefuse;
+
+namespace {
+
+/// The ops that stage into one buffer.
+using Stagings = SmallVector<tile::StageOp>;
+
+tile::LoadOp loadOf(tile::StageOp stage) {
+  return stage.getSource().getDefiningOp<tile::LoadOp>();
+}
+
+bool canBeChannel(tile::StageOp stage) {
+  constexpr int64_t maxBoxRows = 256;
+  tile::LoadOp load = loadOf(stage);
+  if (!load || !load->hasOneUse() || !isBox(load) ||
+      stage.getType().getRows() > maxBoxRows)
+    return false;
+  return !load.getMask() || tile::shapeOf(load.getMask().getType()) ==
+                                tile::Index{stage.getType().getRows(), 1};
+}
+
+/// Whether the buffer is filled many times for each item.
+bool streams(tile::StageOp stage, bool persistent) {
+  int64_t loops = 0;
+  for (Operation *op = stage; op; op = op->getParentOp())
+    loops += isa<LoopLikeOpInterface>(op);
+  return loops > (persistent ? 1 : 0);
+}
+
+/// The op after which no product still reads the buffer.
+Operation *lastReader(Value buffer) {
+  Operation *last = buffer.getDefiningOp();
+  for (Operation *user : buffer.getUsers()) {
+    if (isa<tile::MatmulStartOp>(user))
+      user = *user->user_begin();
+    user = buffer.getParentBlock()->findAncestorOpInBlock(*user);
+    if (last->isBeforeInBlock(user))
+      last = user;
+  }
+  return last;
+}
+
+bool isAllTrue(Value mask) {
+  auto splat = mask.getDefiningOp<tile::SplatOp>();
+  return splat && matchPattern(splat.getSource(), m_One());
+}
+
+/// The copy engine knows no masks, so masked rows are erased afterwards. A mask
+/// that a branch only computes at times is only applied at those times.
+void eraseMaskedRows(ImplicitLocOpBuilder &b, Value buffer, Value mask) {
+  auto branch = mask.getDefiningOp<scf::IfOp>();
+  if (branch && branch.getNumResults() == 1 &&
+      isAllTrue(branch.elseYield().getOperand(0))) {
+    auto copy = cast<scf::IfOp>(b.clone(*branch));
+    b.setInsertionPoint(copy.thenYield());
+    mask = copy.thenYield().getOperand(0);
+  }
+  tile::EraseOp::create(b, buffer, mask);
+}
+
+void makeChannel(tile::KernelOp kernel, const Stagings &stagings,
+                 int64_t stages) {
+  tile::StageOp any = stagings.front();
+  tile::SharedType slot = any.getType();
+  Value descriptor =
+      describeBox(kernel, loadOf(any).getView(), slot.getRows(), slot);
+  auto b = ImplicitLocOpBuilder::atBlockBegin(any.getLoc(), kernel.getBody());
+  Value channel = tile::ChannelOp::create(
+      b, tile::ChannelType::get(b.getContext(), stages, slot), IntegerAttr(),
+      IntegerAttr());
+  for (tile::StageOp stage : stagings) {
+    tile::LoadOp load = loadOf(stage);
+    b.setInsertionPoint(stage);
+    tile::FillOp::create(b, channel, descriptor, load.getCoordinates());
+    Value buffer = tile::AcquireOp::create(b, slot, channel);
+    if (load.getMask())
+      eraseMaskedRows(b, buffer, load.getMask());
+    stage.replaceAllUsesWith(buffer);
+    stage.erase();
+    b.setInsertionPointAfter(lastReader(buffer));
+    tile::ReleaseOp::create(b, buffer);
+  }
+}
+
+LogicalResult pipeline(tile::KernelOp kernel) {
+  tile::Schedule schedule = kernel.getSchedule().getValue();
+  int64_t stages = schedule.stages.value_or(0);
+  if (stages == 0)
+    return success();
+  llvm::MapVector<uint64_t, Stagings> buffers;
+  kernel.walk(
+      [&](tile::StageOp stage) { buffers[stage.getBuffer()].push_back(stage); });
+
+  constexpr int64_t barrierBytes = 1024;
+  int64_t room = tile::Chip::of(kernel).sharedBytes - barrierBytes;
+  kernel.walk([&](tile::SendOp send) {
+    room -= tile::sharedTypeOf(send.getSource().getType()).getBytes();
+  });
+  bool persistent = schedule.persistent == 1;
+  SmallVector<std::pair<Stagings, int64_t>> channels;
+  for (auto &[buffer, stagings] : buffers) {
+    int64_t depth = 1;
+    if (llvm::all_of(stagings, canBeChannel)) {
+      for (tile::StageOp stage : stagings)
+        depth = streams(stage, persistent) ? stages : depth;
+      channels.emplace_back(stagings, depth);
+    }
+    room -= depth * stagings.front().getType().getBytes();
+  }
+  for (auto &[stagings, depth] : channels) {
+    // With room to spare, the next item's tile arrives during this item.
+    int64_t bytes = stagings.front().getType().getBytes();
+    if (persistent && depth == 1 && bytes <= room) {
+      depth = 2;
+      room -= bytes;
+    }
+    makeChannel(kernel, stagings, depth);
+  }
+  removeDeadCode(kernel.getRegion());
+  return success();
+}
+
+} // namespace
+
+std::unique_ptr<Pass> tilefuse::createPipelineLoadsPass() {
+  return createKernelPass({"tile-pipeline-loads",
+                           "Turn staged loads into channels", pipeline});
+}

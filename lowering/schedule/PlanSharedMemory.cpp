@@ -1,0 +1,56 @@
+// Gives every buffer, barrier and exchange its place in shared memory.
+
+#include "dialect/tile/Exchange.h"
+#include "lowering/KernelPass.h"
+#include "lowering/Passes.h"
+
+using namespace mlir;
+using namespace tilefuse;
+
+namespace {
+
+LogicalResult planSharedMemory(tile::KernelOp kernel) {
+  int64_t used = 0;
+  auto take = [&](int64_t bytes) { return std::exchange(used, used + bytes); };
+
+  // Matrices come first: their sizes keep each other aligned.
+  DenseMap<uint64_t, int64_t> buffers;
+  kernel.walk([&](Operation *op) {
+    if (auto channel = dyn_cast<tile::ChannelOp>(op)) {
+      tile::ChannelType type = channel.getType();
+      channel.setOffset(take(type.getStages() * type.getSlot().getBytes()));
+    } else if (auto stage = dyn_cast<tile::StageOp>(op)) {
+      if (!buffers.contains(stage.getBuffer()))
+        buffers[stage.getBuffer()] = take(stage.getType().getBytes());
+      stage.setOffset(buffers[stage.getBuffer()]);
+    } else if (auto send = dyn_cast<tile::SendOp>(op)) {
+      send.setOffset(
+          take(tile::sharedTypeOf(send.getSource().getType()).getBytes()));
+    }
+  });
+  kernel.walk([&](Operation *op) {
+    // A slot has one barrier for "full" and one for "empty".
+    if (auto channel = dyn_cast<tile::ChannelOp>(op))
+      channel.setBarrierOffset(
+          take(2 * channel.getType().getStages() * tile::mailboxBytes));
+    else if (auto reduce = dyn_cast<tile::ReduceOp>(op))
+      if (int64_t bytes = tile::sharedBytesOf(reduce))
+        reduce.setOffset(take(bytes));
+  });
+
+  const tile::Chip &chip = tile::Chip::of(kernel);
+  if (used > chip.sharedBytes)
+    return kernel.emitError("the schedule needs ")
+           << used << " bytes of shared memory, but " << chip.name << " has "
+           << chip.sharedBytes;
+  kernel.setSharedBytes(used);
+  return success();
+}
+
+} // namespace
+
+std::unique_ptr<Pass> tilefuse::createPlanSharedMemoryPass() {
+  return createKernelPass({"tile-plan-shared-memory",
+                           "Place buffers and barriers in shared memory",
+                           planSharedMemory});
+}

@@ -11,6 +11,9 @@ namespace tilefuse {
 
 class Thread;
 
+/// The LLVM values that stand for one value of a kernel, in one thread.
+using Registers = llvm::SmallVector<llvm::Value *, 4>;
+
 /// Every vendor numbers these alike.
 constexpr unsigned globalAddressSpace = 1, sharedAddressSpace = 3;
 
@@ -30,6 +33,17 @@ public:
   virtual llvm::Value *ballot(llvm::Value *condition) = 0;
   /// Waits for the computing warps, and orders their shared-memory accesses.
   virtual void barrier() = 0;
+
+  /// Reads up to 16 aligned bytes of global memory as 32-bit words, or gives
+  /// zeros unless `wanted`. Fewer than 4 bytes are extended with zeros.
+  virtual Registers load(llvm::Value *pointer, int64_t bytes,
+                         llvm::Value *wanted, Thread &thread);
+  virtual void store(llvm::ArrayRef<llvm::Value *> words, llvm::Value *pointer,
+                     int64_t bytes, llvm::Value *wanted, Thread &thread);
+
+  /// Called at the start and at the end of the kernel.
+  virtual void begin(Thread &thread) {}
+  virtual void end(Thread &thread) {}
 
   /// Makes this thread's stores to shared memory visible to matrix
   /// instructions and to the copy engine.

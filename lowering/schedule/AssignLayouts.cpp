@@ -45,7 +45,9 @@ private:
   }
 
   void joinPairs(ValueRange lhs, ValueRange rhs) {
-    for (auto [one, other] : llvm::zip(llvm::reverse(lhs), llvm::reverse(rhs)))
+    size_t count = std::min(lhs.size(), rhs.size());
+    for (auto [one, other] :
+         llvm::zip(lhs.take_back(count), rhs.take_back(count)))
       join({one, other});
   }
 

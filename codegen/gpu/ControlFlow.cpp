@@ -1,0 +1,148 @@
+// Branches and loops. Their conditions are the same throughout a warp.
+
+#include "codegen/gpu/Thread.h"
+
+using namespace mlir;
+using namespace tilefuse;
+
+namespace {
+
+/// 16-bit tiles cross blocks two to a register, as instructions use them.
+bool crossesInPairs(Type type) {
+  return tile::elementOf(type).getIntOrFloatBitWidth() == 16 &&
+         tile::layoutOf(type).registerCount() % 2 == 0;
+}
+
+Registers flatten(Thread &t, ValueRange values) {
+  Registers flat;
+  for (Value value : values)
+    flat.append(crossesInPairs(value.getType()) ? t.toWords(t.get(value))
+                                                : t.get(value));
+  return flat;
+}
+
+void unflatten(Thread &t, ValueRange values, ArrayRef<llvm::Value *> flat) {
+  for (Value value : values) {
+    Type type = value.getType();
+    int64_t count = tile::layoutOf(type).registerCount();
+    ArrayRef<llvm::Value *> own =
+        flat.take_front(crossesInPairs(type) ? count / 2 : count);
+    flat = flat.drop_front(own.size());
+    t.set(value, crossesInPairs(type) ? t.fromWords(own, t.typeOf(type), count)
+                                      : Registers(own));
+  }
+}
+
+/// A block that several jumps reach, each with its own values.
+class Junction {
+public:
+  Junction(Thread &thread, StringRef name)
+      : t(thread), block(thread.newBlock(name)) {}
+
+  /// Notes the values of a jump that will end the current block.
+  llvm::BasicBlock *from(const Registers &values) {
+    for (llvm::Value *value : llvm::drop_begin(values, phis.size()))
+      phis.push_back(llvm::PHINode::Create(value->getType(), 2, "", block));
+    for (auto [phi, value] : llvm::zip_equal(phis, values))
+      cast<llvm::PHINode>(phi)->addIncoming(value, t.b.GetInsertBlock());
+    return block;
+  }
+
+  const Registers &enter() {
+    block->moveAfter(&block->getParent()->back());
+    t.b.SetInsertPoint(block);
+    return phis;
+  }
+
+private:
+  Thread &t;
+  llvm::BasicBlock *block;
+  Registers phis;
+};
+
+Registers yielded(Thread &t, Block &block) {
+  return flatten(t, block.getTerminator()->getOperands());
+}
+
+} // namespace
+
+LogicalResult tilefuse::emitIf(Thread &t, scf::IfOp op) {
+  Junction then(t, "then"), otherwise(t, "else"), join(t, "join");
+  t.b.CreateCondBr(t.scalar(op.getCondition()), then.from({}),
+                   otherwise.from({}));
+  for (auto [start, region] : {std::pair{&then, &op.getThenRegion()},
+                               {&otherwise, &op.getElseRegion()}}) {
+    start->enter();
+    if (!region->empty() && failed(t.emit(region->front())))
+      return failure();
+    t.b.CreateBr(
+        join.from(region->empty() ? Registers() : yielded(t, region->front())));
+  }
+  unflatten(t, op.getResults(), join.enter());
+  return success();
+}
+
+LogicalResult tilefuse::emitFor(Thread &t, scf::ForOp op) {
+  Junction body(t, "for"), done(t, "done");
+  auto advance = [&](llvm::Value *index, Registers carried) {
+    llvm::BasicBlock *exit = done.from(carried);
+    carried.insert(carried.begin(), index);
+    t.b.CreateCondBr(t.b.CreateICmpSLT(index, t.scalar(op.getUpperBound())),
+                     body.from(carried), exit);
+  };
+  advance(t.scalar(op.getLowerBound()), flatten(t, op.getInitArgs()));
+  unflatten(t, op.getBody()->getArguments(), body.enter());
+  if (failed(t.emit(*op.getBody())))
+    return failure();
+  advance(t.b.CreateAdd(t.scalar(op.getInductionVar()), t.scalar(op.getStep())),
+          yielded(t, *op.getBody()));
+  unflatten(t, op.getResults(), done.enter());
+  return success();
+}
+
+LogicalResult tilefuse::emitWhile(Thread &t, scf::WhileOp op) {
+  Junction before(t, "while"), after(t, "do"), done(t, "done");
+  t.b.CreateBr(before.from(flatten(t, op.getInits())));
+  unflatten(t, op.getBeforeArguments(), before.enter());
+  if (failed(t.emit(*op.getBeforeBody())))
+    return failure();
+  scf::ConditionOp test = op.getConditionOp();
+  Registers passed = flatten(t, test.getArgs());
+  t.b.CreateCondBr(t.scalar(test.getCondition()), after.from(passed),
+                   done.from(passed));
+  unflatten(t, op.getAfterArguments(), after.enter());
+  if (failed(t.emit(*op.getAfterBody())))
+    return failure();
+  t.b.CreateBr(before.from(yielded(t, *op.getAfterBody())));
+  unflatten(t, op.getResults(), done.enter());
+  return success();
+}
+
+/// Each lane tests one index, so a warp passes a whole run of misses at once.
+LogicalResult tilefuse::emitFind(Thread &t, tile::FindOp op) {
+  llvm::IRBuilder<> &b = t.b;
+  LogicalResult status = success();
+  llvm::Value *highest = nullptr, *votes = nullptr;
+  t.repeat({t.scalar(op.getLimit())}, [&](Registers &limit) -> llvm::Value * {
+    highest = b.CreateSub(limit[0], t.i32(1));
+    llvm::Value *candidate = b.CreateSub(highest, t.lane);
+    llvm::Value *exists = b.CreateIsNotNeg(candidate);
+    t.set(op.getBody()->getArgument(0),
+          {b.CreateSelect(exists, candidate, t.i32(0))});
+    status = t.emit(*op.getBody());
+    if (failed(status))
+      return b.getFalse();
+    votes = t.vendor.ballot(b.CreateAnd(exists, yielded(t, *op.getBody())[0]));
+    limit[0] = b.CreateSub(limit[0], t.i32(t.chip.waveSize));
+    return b.CreateAnd(b.CreateIsNull(votes),
+                       b.CreateICmpSGT(limit[0], t.i32(0)));
+  });
+  if (failed(status))
+    return failure();
+  llvm::Value *misses = b.CreateTrunc(
+      b.CreateBinaryIntrinsic(llvm::Intrinsic::cttz, votes, b.getTrue()),
+      b.getInt32Ty());
+  t.set(op, {b.CreateSelect(b.CreateIsNull(votes), t.i32(-1),
+                            b.CreateSub(highest, misses))});
+  return success();
+}

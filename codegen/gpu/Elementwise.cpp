@@ -1,0 +1,88 @@
+// Ops that stay within a thread's registers.
+
+#include "codegen/gpu/Thread.h"
+
+#include "llvm/IR/PatternMatch.h"
+
+using namespace mlir;
+using namespace tilefuse;
+
+/// Chips compute these on two 16-bit floats at once.
+static bool worksInPairs(Operation *op) {
+  return isa<arith::TruncFOp, arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
+         tile::elementOf(op->getResult(0).getType()).getIntOrFloatBitWidth() ==
+             16;
+}
+
+/// A thread's indices differ by constants. Keeping the constant outermost
+/// leaves one sum to compute and one register to hold, instead of one of each
+/// for every element.
+static llvm::Value *addIndices(llvm::IRBuilder<> &b, llvm::Value *lhs,
+                               llvm::Value *rhs, bool subtracts) {
+  using namespace llvm::PatternMatch;
+  auto split = [](llvm::Value *&value) -> llvm::Value * {
+    llvm::Value *variable = nullptr;
+    llvm::ConstantInt *constant = nullptr;
+    if (!match(value, m_Add(m_Value(variable), m_ConstantInt(constant))))
+      return llvm::ConstantInt::get(value->getType(), 0);
+    value = variable;
+    return constant;
+  };
+  llvm::Value *lhsConstant = split(lhs), *rhsConstant = split(rhs);
+  auto opcode = subtracts ? llvm::Instruction::Sub : llvm::Instruction::Add;
+  return b.CreateAdd(b.CreateBinOp(opcode, lhs, rhs),
+                     b.CreateBinOp(opcode, lhsConstant, rhsConstant));
+}
+
+LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
+  if (op->getNumResults() != 1)
+    return op->emitError("no GPU code is known for this op");
+  Type type = op->getResult(0).getType();
+  int64_t count = tile::layoutOf(type).registerCount();
+  int64_t step = count % 2 == 0 && worksInPairs(op) ? 2 : 1;
+  Registers results;
+  for (int64_t reg = 0; reg < count; reg += step) {
+    Registers operands;
+    for (Value operand : op->getOperands()) {
+      const Registers &all = t.get(operand);
+      llvm::Value *value = all[reg % all.size()];
+      if (step == 2)
+        value = t.b.CreateInsertElement(t.b.CreateVectorSplat(2, value),
+                                        all[reg + 1], 1);
+      operands.push_back(value);
+    }
+    llvm::Value *result =
+        count > 1 && isa<arith::AddIOp, arith::SubIOp>(op)
+            ? addIndices(t.b, operands[0], operands[1], isa<arith::SubIOp>(op))
+            : t.scalars.emit(op, operands);
+    if (!result)
+      return failure();
+    for (int64_t half = 0; half < step; ++half)
+      results.push_back(step == 2 ? t.b.CreateExtractElement(result, half)
+                                  : result);
+  }
+  t.set(op->getResult(0), results);
+  return success();
+}
+
+void tilefuse::emitIota(Thread &t, tile::IotaOp op) {
+  tile::Layout layout = tile::layoutOf(op.getType());
+  llvm::Type *type = t.typeOf(op.getType());
+  llvm::Value *first = t.b.CreateZExt(t.firstIndex(layout, op.getDim()), type);
+  Registers indices;
+  for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
+    int64_t offset = layout.offsetOf(reg, op.getType().getRank())[op.getDim()];
+    indices.push_back(t.b.CreateAdd(first, llvm::ConstantInt::get(type, offset)));
+  }
+  t.set(op, indices);
+}
+
+void tilefuse::emitSpread(Thread &t, Operation *op) {
+  auto type = cast<RankedTensorType>(op->getResult(0).getType());
+  tile::Layout layout = tile::layoutOf(type);
+  Registers copies;
+  for (int64_t reg = 0; reg < layout.registerCount(); ++reg)
+    copies.push_back(
+        t.at(op->getOperand(0), layout.offsetOf(reg, type.getRank())));
+  t.set(op->getResult(0), copies);
+}

@@ -1,0 +1,142 @@
+// Matrices in shared memory: putting them there, and multiplying them without a
+// matrix unit.
+
+#include "codegen/gpu/Thread.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace tilefuse;
+using tile::Index;
+using tile::Layout;
+using tile::SharedType;
+
+namespace {
+
+/// The swizzle keeps this many bytes together.
+constexpr int64_t chunkBytes = 16;
+
+class Matrix {
+public:
+  Matrix(Thread &thread, Value buffer)
+      : t(thread), type(cast<SharedType>(buffer.getType())),
+        offset(thread.scalar(buffer)),
+        elementBytes(tile::storageBytes(type.getElementType())) {}
+
+  llvm::Value *pointer(llvm::Value *row, llvm::Value *column) const {
+    return t.sharedPointer(t.b.CreateAdd(offset, t.swizzle(type, row, column)));
+  }
+
+  /// Neighbours in a row, converted to `result`.
+  Registers load(llvm::Value *row, llvm::Value *column, int64_t count,
+                 llvm::Type *result) const {
+    Registers elements =
+        t.fromWords(t.loadWords(pointer(row, column), count * elementBytes),
+                    t.typeOf(type), count);
+    for (llvm::Value *&element : elements)
+      element = t.scalars.convertFloat(element, result);
+    return elements;
+  }
+
+  int64_t chunk() const { return chunkBytes / elementBytes; }
+
+  Thread &t;
+  SharedType type;
+  llvm::Value *offset;
+  int64_t elementBytes;
+};
+
+} // namespace
+
+void tilefuse::emitStage(Thread &t, tile::StageOp op) {
+  t.set(op, {t.i32(op.getOffset().value_or(0))});
+  Matrix matrix(t, op);
+  Layout layout = tile::layoutOf(op.getSource().getType());
+  int64_t run = std::gcd(layout.runLength(1), matrix.chunk());
+  // The buffer's last readers must be done.
+  t.vendor.barrier();
+  t.when(t.holdsOriginal(layout), [&] {
+    llvm::Value *row = t.firstIndex(layout, 0), *column = t.firstIndex(layout, 1);
+    for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
+      Index offset = layout.offsetOf(reg, 2);
+      if (offset[1] % run != 0)
+        continue;
+      Registers elements;
+      for (int64_t step = 0; step < run; ++step)
+        elements.push_back(t.at(op.getSource(), {offset[0], offset[1] + step}));
+      t.storeWords(t.toWords(elements),
+                   matrix.pointer(t.b.CreateAdd(row, t.i32(offset[0])),
+                                  t.b.CreateAdd(column, t.i32(offset[1]))),
+                   run * matrix.elementBytes);
+    }
+  });
+  t.vendor.publishShared();
+  t.vendor.barrier();
+}
+
+void tilefuse::emitErase(Thread &t, tile::EraseOp op) {
+  Matrix matrix(t, op.getBuffer());
+  Layout layout = tile::layoutOf(op.getKeep().getType());
+  llvm::Value *original = t.holdsOriginal(layout);
+  for (auto [reg, keep] : llvm::enumerate(t.get(op.getKeep()))) {
+    llvm::Value *row = t.b.CreateAdd(t.firstIndex(layout, 0),
+                                     t.i32(layout.offsetOf(reg, 2)[0]));
+    t.when(t.b.CreateAnd(original, t.b.CreateNot(keep)), [&] {
+      t.repeat({t.i32(0)}, [&](Registers &column) {
+        t.storeWords(Registers(chunkBytes / 4, t.i32(0)),
+                     matrix.pointer(row, column[0]), chunkBytes);
+        column[0] = t.b.CreateAdd(column[0], t.i32(matrix.chunk()));
+        return t.b.CreateICmpULT(column[0], t.i32(matrix.type.getColumns()));
+      });
+    });
+  }
+  t.vendor.publishShared();
+  t.vendor.barrier();
+}
+
+void tilefuse::emitMultiplyAdds(Thread &t, tile::MatmulOp op) {
+  llvm::IRBuilder<> &b = t.b;
+  Matrix lhs(t, op.getLhs()), rhs(t, op.getRhs());
+  Layout layout = tile::layoutOf(op.getType());
+  llvm::Type *type = t.typeOf(op.getType());
+  int64_t steps = lhs.chunk(), run = std::gcd(layout.runLength(1), steps);
+  llvm::Value *firstRow = t.firstIndex(layout, 0);
+  llvm::Value *firstColumn = t.firstIndex(layout, 1);
+  auto plus = [&](llvm::Value *index, int64_t step) {
+    return b.CreateAdd(index, t.i32(step));
+  };
+
+  Registers sums = op.getAccumulator()
+                       ? t.get(op.getAccumulator())
+                       : Registers(layout.registerCount(),
+                                   llvm::Constant::getNullValue(type));
+  sums.push_back(t.i32(0));
+  sums = t.repeat(sums, [&](Registers &carried) {
+    llvm::Value *&depth = carried.back();
+    // For each of the thread's rows and columns, one chunk of the depth.
+    llvm::SmallDenseMap<int64_t, Registers> rows, columns;
+    auto loadColumns = [&](int64_t column) {
+      if (op.getTransposed()) {
+        columns[column] = rhs.load(plus(firstColumn, column), depth, steps, type);
+        return;
+      }
+      for (int64_t step = 0; step < steps; ++step)
+        for (auto [next, element] : llvm::enumerate(rhs.load(
+                 plus(depth, step), plus(firstColumn, column), run, type)))
+          columns[column + static_cast<int64_t>(next)].push_back(element);
+    };
+    for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
+      Index offset = layout.offsetOf(reg, 2);
+      if (!rows.contains(offset[0]))
+        rows[offset[0]] = lhs.load(plus(firstRow, offset[0]), depth, steps, type);
+      if (!columns.contains(offset[1]))
+        loadColumns(offset[1]);
+      for (auto [left, right] : llvm::zip(rows[offset[0]], columns[offset[1]]))
+        carried[reg] = b.CreateFMA(left, right, carried[reg]);
+    }
+    depth = plus(depth, steps);
+    return b.CreateICmpULT(depth, t.i32(lhs.type.getColumns()));
+  });
+  sums.pop_back();
+  t.set(op, sums);
+}

@@ -1,0 +1,169 @@
+// Channels and sends, as TMA copies and mbarriers.
+//
+// Each slot of a channel has a "full" barrier, which counts the bytes of a
+// copy, and an "empty" one, at which every computing warp arrives. A thread's
+// position runs twice around the ring, and so gives the slot and the parity of
+// the phase.
+
+#include "codegen/nvptx/Hopper.h"
+#include "codegen/nvptx/InlinePtx.h"
+#include "dialect/tile/Exchange.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace tilefuse;
+using tile::SharedType;
+
+namespace {
+
+struct Slot {
+  Value *offset;
+  /// Shared addresses of the barriers.
+  Value *full, *empty;
+  Value *parity;
+};
+
+Slot slotAt(Thread &t, tile::ChannelOp channel, Value *index, Value *parity) {
+  IRBuilder<> &b = t.b;
+  tile::ChannelType type = channel.getType();
+  auto place = [&](uint64_t first, int64_t bytes) {
+    return b.CreateAdd(b.CreateMul(index, t.i32(bytes)), t.i32(first));
+  };
+  Value *full = t.sharedAddress(
+      place(channel.getBarrierOffset().value_or(0), 2 * tile::mailboxBytes));
+  return {place(channel.getOffset().value_or(0), type.getSlot().getBytes()),
+          full, b.CreateAdd(full, t.i32(tile::mailboxBytes)), parity};
+}
+
+/// A thread is a producer or a consumer, so one position serves both.
+Slot advance(Thread &t, mlir::Value channel) {
+  IRBuilder<> &b = t.b;
+  auto op = channel.getDefiningOp<tile::ChannelOp>();
+  int64_t stages = op.getType().getStages();
+  Value *position = b.CreateLoad(b.getInt32Ty(), t.scalar(channel));
+  b.CreateStore(b.CreateURem(b.CreateAdd(position, t.i32(1)), t.i32(2 * stages)),
+                t.scalar(channel));
+  return slotAt(t, op, b.CreateURem(position, t.i32(stages)),
+                b.CreateUDiv(position, t.i32(stages)));
+}
+
+/// TMA lists coordinates innermost first.
+Registers boxCoordinates(Thread &t, mlir::ValueRange coordinates, Value *row,
+                         int64_t column) {
+  Registers list;
+  for (mlir::Value coordinate : reverse(coordinates))
+    list.push_back(t.scalar(coordinate));
+  list[0] = t.b.CreateAdd(list[0], t.i32(column));
+  list[1] = t.b.CreateAdd(list[1], row);
+  return list;
+}
+
+std::string boxOperand(nvptx::InlinePtx &copy, Value *descriptor,
+                       const Registers &coordinates) {
+  std::string map = copy.inputs(descriptor);
+  return "[" + map + ", {" + copy.inputs(coordinates) + "}]";
+}
+
+} // namespace
+
+void nvptx::emitChannel(Thread &t, tile::ChannelOp op) {
+  int64_t warps = t.kernel.getSchedule().getValue().warps.value_or(1);
+  t.when(t.b.CreateIsNull(t.index), [&] {
+    for (int64_t index = 0; index < op.getType().getStages(); ++index) {
+      Slot slot = slotAt(t, op, t.i32(index), nullptr);
+      for (auto [barrier, arrivals] :
+           {std::pair{slot.full, int64_t{1}}, {slot.empty, warps}})
+        emitPtx(t.b, "mbarrier.init.shared::cta.b64 [$0], $1;",
+                {barrier, t.i32(arrivals)});
+    }
+  });
+  t.set(op, {t.counter()});
+}
+
+void nvptx::emitFill(Thread &t, tile::FillOp op) {
+  IRBuilder<> &b = t.b;
+  SharedType type = op.getChannel().getType().getSlot();
+  Slot slot = advance(t, op.getChannel());
+  // On the first lap, this names the phase before the first, which is complete.
+  awaitPhase(b, slot.empty, b.CreateXor(slot.parity, 1));
+  emitPtx(b, inOneLane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"),
+          {slot.full,
+           t.i32(type.getPanels() * type.getRows() * SharedType::swizzle)});
+  for (int64_t panel = 0; panel < type.getPanels(); ++panel) {
+    InlinePtx copy(b);
+    std::string target = copy.inputs(t.sharedAddress(
+        b.CreateAdd(slot.offset, t.i32(panel * type.getPanelBytes()))));
+    std::string box =
+        boxOperand(copy, t.scalar(op.getDescriptor()),
+                   boxCoordinates(t, op.getCoordinates(), t.i32(0),
+                                  panel * type.getPanelColumns()));
+    copy.emit(inOneLane(formatv(
+        "cp.async.bulk.tensor.{0}d.shared::cluster.global.mbarrier::complete_tx"
+        "::bytes [{1}], {2}, [{3}];",
+        op.getCoordinates().size(), target, box, copy.inputs(slot.full))));
+  }
+}
+
+void nvptx::emitAcquire(Thread &t, tile::AcquireOp op) {
+  Slot slot = advance(t, op.getChannel());
+  awaitPhase(t.b, slot.full, slot.parity);
+  t.set(op, {slot.offset, slot.empty});
+}
+
+void nvptx::emitRelease(Thread &t, tile::ReleaseOp op) {
+  emitPtx(t.b, "@$1 mbarrier.arrive.shared::cta.b64 _, [$0];",
+          {t.get(op.getBuffer())[1], t.b.CreateIsNull(t.lane)});
+}
+
+void nvptx::finishSends(Thread &t) {
+  emitPtx(t.b, "cp.async.bulk.wait_group.read 0;");
+}
+
+void nvptx::emitSend(Thread &t, tile::SendOp op) {
+  IRBuilder<> &b = t.b;
+  const tile::MatrixInstruction &matrix = *t.chip.matrix;
+  SharedType type = tile::sharedTypeOf(op.getSource().getType());
+  tile::Layout layout = tile::layoutOf(op.getSource().getType());
+  int64_t warpRows = matrix.rows / matrix.warps;
+  int64_t band = t.kernel.getSchedule().getValue().warps.value_or(0) * warpRows;
+  Value *buffer = t.i32(op.getOffset().value_or(0));
+  Value *warpRow = t.firstIndex({.warps = layout.warps}, 0);
+
+  finishSends(t);
+  emitPtx(b, "bar.warp.sync -1;");
+  // Each lane names one row of 8 columns, in the order of a fragment's words.
+  Value *laneRow = b.CreateAdd(warpRow, b.CreateURem(t.lane, t.i32(16)));
+  Value *laneColumn = b.CreateMul(b.CreateUDiv(t.lane, t.i32(16)), t.i32(8));
+  for (int64_t row = 0; row < type.getRows(); row += band)
+    for (int64_t column = 0; column < type.getColumns(); column += 16) {
+      int64_t within = column % type.getPanelColumns();
+      int64_t start = column / type.getPanelColumns() * type.getPanelBytes() +
+                      row * SharedType::swizzle;
+      Value *place =
+          t.swizzle(type, laneRow, b.CreateAdd(laneColumn, t.i32(within)));
+      Registers operands = fragmentOf(t, op.getSource(), row, column);
+      operands.push_back(b.CreateAdd(t.sharedAddress(b.CreateAdd(buffer, place)),
+                                     t.i32(start)));
+      emitPtx(b, "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$4], {$0, $1, $2, $3};",
+              operands);
+    }
+  t.vendor.publishShared();
+  emitPtx(b, "bar.warp.sync -1;");
+
+  for (int64_t row = 0; row < type.getRows(); row += band)
+    for (int64_t panel = 0; panel < type.getPanels(); ++panel) {
+      Value *first = b.CreateAdd(warpRow, t.i32(row));
+      int64_t column = panel * type.getPanelColumns();
+      InlinePtx copy(b);
+      std::string box =
+          boxOperand(copy, t.scalar(op.getDescriptor()),
+                     boxCoordinates(t, op.getCoordinates(), first, column));
+      Value *source = b.CreateAdd(buffer, t.swizzle(type, first, t.i32(column)));
+      copy.emit(inOneLane(formatv(
+          "cp.async.bulk.tensor.{0}d.global.shared::cta.bulk_group {1}, [{2}];",
+          op.getCoordinates().size(), box,
+          copy.inputs(t.sharedAddress(source)))));
+    }
+  emitPtx(b, "cp.async.bulk.commit_group;");
+}

@@ -1,0 +1,151 @@
+// Products as wgmma instructions. They are inline PTX because LLVM has no form
+// that takes the left operand from registers.
+
+#include "codegen/nvptx/Hopper.h"
+#include "codegen/nvptx/InlinePtx.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+using namespace tilefuse;
+using tile::SharedType;
+
+namespace {
+
+/// The matrix descriptors of one shared operand. Fields count 16 bytes.
+class Descriptors {
+public:
+  Descriptors(Thread &thread, mlir::Value buffer, Value *firstRow)
+      : t(thread), type(cast<SharedType>(buffer.getType())) {
+    IRBuilder<> &b = t.b;
+    Value *offset = b.CreateAdd(
+        t.scalar(buffer), b.CreateMul(firstRow, t.i32(SharedType::swizzle)));
+    constexpr uint64_t addressBits = 0x3FFFF;
+    Value *start =
+        b.CreateLShr(b.CreateAnd(t.sharedAddress(offset), addressBits), 4);
+    // The distance between panels only counts where rows run along the depth.
+    low = b.CreateAdd(start, t.i32(type.getPanelBytes() >> 4 << 16));
+  }
+
+  /// The low word for the part that starts at this element.
+  Value *at(int64_t row, int64_t column) const {
+    int64_t columns = type.getPanelColumns();
+    int64_t bytes = column / columns * type.getPanelBytes() +
+                    row * SharedType::swizzle +
+                    column % columns * (SharedType::swizzle / columns);
+    return t.b.CreateAdd(low, t.i32(bytes >> 4));
+  }
+
+  /// The distance between groups of eight rows, and the 128-byte swizzle.
+  static constexpr int64_t high = SharedType::alignment >> 4 | 1 << 30;
+
+private:
+  Thread &t;
+  SharedType type;
+  Value *low;
+};
+
+/// Runs an instruction with values tied through it, so that LLVM moves none of
+/// their definitions after it and none of their uses before it.
+void fence(IRBuilder<> &b, const Twine &text, ArrayRef<Registers *> groups) {
+  nvptx::InlinePtx instruction(b);
+  for (Registers *group : groups)
+    instruction.updates(*group);
+  Registers tied = instruction.emit(text);
+  Value **next = tied.begin();
+  for (Registers *group : groups)
+    for (Value *&value : *group)
+      value = *next++;
+}
+
+} // namespace
+
+Registers nvptx::fragmentOf(Thread &t, mlir::Value tile, int64_t row,
+                            int64_t column) {
+  Registers elements;
+  for (int64_t across : {0, 8})
+    for (int64_t down : {0, 8})
+      for (int64_t step : {0, 1})
+        elements.push_back(t.at(tile, {row + down, column + across + step}));
+  return t.toWords(elements);
+}
+
+mlir::LogicalResult nvptx::emitMatmulStart(Thread &t, tile::MatmulStartOp op,
+                                           Value *team) {
+  IRBuilder<> &b = t.b;
+  const tile::MatrixInstruction &matrix = *t.chip.matrix;
+  tile::Layout layout = tile::layoutOf(op.getType());
+  int64_t rows = op.getType().getDimSize(0), columns = op.getType().getDimSize(1);
+  int64_t depth = tile::shapeOf(op.getLhs().getType())[1];
+  if (columns > matrix.maxColumns)
+    return op.emitError("the schedule has more columns than the ")
+           << matrix.maxColumns << " of a matrix instruction";
+  // All teams together cover `band` rows at a time.
+  int64_t band = t.kernel.getSchedule().getValue().warps.value_or(0) /
+                 matrix.warps * matrix.rows;
+  size_t bandRegisters = layout.registerCount() / (rows / band);
+
+  std::optional<Descriptors> lhs;
+  Registers fragments, sums;
+  if (isa<SharedType>(op.getLhs().getType()))
+    lhs.emplace(t, op.getLhs(), b.CreateMul(team, t.i32(matrix.rows)));
+  else
+    for (int64_t row = 0; row < rows; row += band)
+      for (int64_t step = 0; step < depth; step += matrix.depth)
+        fragments.append(fragmentOf(t, op.getLhs(), row, step));
+  Descriptors rhs(t, op.getRhs(), t.i32(0));
+  if (op.getAccumulator())
+    sums = t.get(op.getAccumulator());
+  fence(b, "wgmma.fence.sync.aligned;", {&sums, &fragments});
+
+  StringRef type =
+      tile::elementOf(op.getRhs().getType()).isF16() ? "f16" : "bf16";
+  Registers results;
+  ArrayRef<Value *> nextFragment = fragments;
+  for (int64_t row = 0; row < rows; row += band) {
+    // The layout lists a band's registers in the instruction's order.
+    Registers own;
+    if (!sums.empty())
+      own = Registers(ArrayRef(sums).slice(results.size(), bandRegisters));
+    for (int64_t step = 0; step < depth; step += matrix.depth) {
+      InlinePtx mma(b);
+      bool adds = !own.empty();
+      std::string sum =
+          adds ? mma.updates(own) : mma.results(b.getFloatTy(), bandRegisters);
+      auto describe = [&](StringRef name, Value *low) {
+        return formatv(".reg .b64 {0}; mov.b64 {0}, {{{1}, {2}};", name,
+                       mma.inputs(low), Descriptors::high)
+            .str();
+      };
+      std::string setUp =
+          describe("b", op.getTransposed() ? rhs.at(0, step) : rhs.at(step, 0));
+      std::string left = "a";
+      if (lhs) {
+        setUp += " " + describe("a", lhs->at(row, step));
+      } else {
+        left = "{" + mma.inputs(nextFragment.take_front(4)) + "}";
+        nextFragment = nextFragment.drop_front(4);
+      }
+      // wgmma calls an operand transposed if its rows run along the depth.
+      own = mma.emit(formatv(
+          "{{ {0} wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} "
+          "{{{3}}, {4}, b, {5}, 1, 1, {6}{7}; }",
+          setUp, columns, type, sum, left, adds ? 1 : 0, lhs ? "0, " : "",
+          op.getTransposed() ? 0 : 1));
+    }
+    results.append(own);
+  }
+  emitPtx(b, "wgmma.commit_group.sync.aligned;");
+  t.set(op, results);
+  return mlir::success();
+}
+
+void nvptx::emitMatmulWait(Thread &t, tile::MatmulWaitOp op) {
+  int64_t later = 0;
+  for (mlir::Operation *next = op.getStarted().getDefiningOp()->getNextNode();
+       next != op; next = next->getNextNode())
+    later += isa<tile::MatmulStartOp>(next);
+  Registers sums = t.get(op.getStarted());
+  fence(t.b, "wgmma.wait_group.sync.aligned " + Twine(later) + ";", &sums);
+  t.set(op, sums);
+}

@@ -1,0 +1,265 @@
+"""The driver on files that NumPy and safetensors write, and on what the manual shows."""
+
+import json
+import re
+import shlex
+import struct
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+import tilefuse
+
+PACKAGE = Path(tilefuse.__file__).absolute().parent
+DOCS = Path(__file__).parents[3] / "docs"
+TYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "f32": np.float32,
+    "f64": np.float64,
+    "i1": np.bool_,
+    "i8": np.int8,
+    "i16": np.int16,
+    "i32": np.int32,
+    "i64": np.int64,
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def driver(*words, status=0):
+    done = subprocess.run([PACKAGE / "bin" / "tilefuse", *words], capture_output=True, text=True)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def run(source, *words, status=0):
+    Path("graph.mlir").write_text(source)
+    return driver("run", "graph.mlir", *words, status=status)
+
+
+def transposer(element):
+    return f"""!t = tensor<?x?x?x{element}>
+        func.func @f(%x: !t) -> !t {{
+          %y = fuse.transpose %x order [1, 0, 2] : !t -> !t
+          return %y : !t
+        }}"""
+
+
+def sample(element):
+    values = np.arange(24).reshape(2, 3, 4) - 7
+    return (values % 3 == 0) if element == "i1" else values.astype(TYPES[element])
+
+
+@pytest.mark.parametrize("element", TYPES)
+def test_each_type_passes_through_both_formats(element):
+    x = sample(element)
+    np.save("x.npy", x)
+    run(transposer(element), "-i", "x=x.npy", "-o", "y.safetensors")
+    y = safetensors.numpy.load_file("y.safetensors")["y"]
+    np.testing.assert_array_equal(y, x.swapaxes(0, 1), strict=True)
+
+    safetensors.numpy.save_file({"x": x, "unused": x}, "x.safetensors", {"note": '{["\\'})
+    run(transposer(element), "-i", "x.safetensors", "-o", "y.npy")
+    saved = x.astype(np.float32) if element == "bf16" else x
+    np.testing.assert_array_equal(np.load("y.npy"), saved.swapaxes(0, 1), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("version", "order", "dtype"), [(1, "F", "<f4"), (2, "C", ">f4"), (3, "F", ">f4")]
+)
+def test_npy_versions_and_orders(version, order, dtype):
+    x = sample("f32")
+    with Path("x.npy").open("wb") as file:
+        np.lib.format.write_array(file, x.astype(dtype, order=order), (version, 0))
+    run(transposer("f32"), "-i", "x=x.npy", "-o", "y=y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), x.swapaxes(0, 1))
+
+
+def test_f32_stands_in_for_bf16_only():
+    x = np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
+    np.save("x.npy", x)
+    run(transposer("bf16"), "-i", "x=x.npy", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), x.astype(TYPES["bf16"]).swapaxes(0, 1))
+    assert re.search("'x'.*f16.*f32", run(transposer("f16"), "-i", "x=x.npy", status=1))
+
+
+def test_safetensors_key_may_differ_from_the_argument():
+    safetensors.numpy.save_file({"layers.0.input": sample("f32")}, "a.safetensors")
+    assert "3x2x4xf32" in run(transposer("f32"), "-i", "x=a.safetensors:layers.0.input")
+    assert "holds no tensor 'x'" in run(transposer("f32"), "-i", "x=a.safetensors", status=1)
+    assert "named like an argument" in run(transposer("f32"), "-i", "a.safetensors", status=1)
+
+
+def npy(header, data=b""):
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header.encode() + data
+
+
+def npy_of(descr="'<f4'", shape="(1, 1, 2)", data=bytes(8)):
+    return npy(f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}}}", data)
+
+
+def archive(header):
+    return struct.pack("<Q", len(header)) + header.encode() + bytes(8)
+
+
+def archive_of(**changes):
+    entry = {"dtype": "F32", "shape": [1, 1, 2], "data_offsets": [0, 8]}
+    return archive(json.dumps({"x": entry | changes}))
+
+
+DAMAGED = [
+    ("npy", b"", "is not a .npy file"),
+    ("npy", b"\x93NUMPY\4\0" + bytes(20), "unknown .npy version 4"),
+    ("npy", npy_of()[:20], "ends inside its header"),
+    ("npy", npy_of(data=bytes(7)), "ends before its last element"),
+    ("npy", npy_of(shape=f"({2**62}, 4, 4)"), "ends before its last element"),
+    ("npy", npy_of(shape="(1, -1, 2)"), "is not valid"),
+    ("npy", npy_of(descr="'<c8'"), "element type '<c8'"),
+    ("npy", npy_of(descr="[('a', '<f4')]"), "no 'descr' of a plain array"),
+    ("safetensors", b"text", "is not a safetensors file"),
+    ("safetensors", archive_of()[:20], "ends inside its header"),
+    ("safetensors", archive('{"x": }'), "is not valid JSON"),
+    ("safetensors", archive('{"x": ' + "[" * 100_000), "nests too deeply"),
+    ("safetensors", archive_of(shape=[1, -1, 2]), "lacks a valid dtype, shape"),
+    ("safetensors", archive_of(dtype="F8_E4M3"), "unsupported type F8_E4M3"),
+    ("safetensors", archive_of(data_offsets=[4, 12]), "lies outside the file"),
+    ("safetensors", archive_of(shape=[1, 1, 1]), "does not match its bytes"),
+]
+
+
+@pytest.mark.parametrize(("suffix", "content", "cause"), DAMAGED, ids=[c[2] for c in DAMAGED])
+def test_damaged_file_is_named_with_its_cause(suffix, content, cause):
+    Path(f"x.{suffix}").write_bytes(content)
+    message = run(transposer("f32"), "-i", f"x=x.{suffix}", "-o", "y.npy", status=1)
+    assert f"cannot read 'x.{suffix}'" in message
+    assert cause in message
+    assert not Path("y.npy").exists()
+
+
+def test_output_never_replaces_an_input():
+    np.save("x.npy", sample("f32"))
+    assert "would replace" in run(transposer("f32"), "-i", "x=x.npy", "-o", "x.npy", status=2)
+
+
+def test_random_inputs_follow_the_seed():
+    def draw(seed):
+        run(transposer("f32"), "--shape", "x=8x8x64", "--seed", seed, "-o", "y.npy")
+        return np.load("y.npy")
+
+    first = draw("1")
+    assert (first == draw("1")).all()
+    assert (first != draw("2")).all()
+    assert first.std() == pytest.approx(1, abs=0.05)
+
+
+def test_time_counts_visible_scores():
+    source = (DOCS / "examples" / "causal_attention.mlir").read_text()
+    report = run(source, "--device", "cpu", "--shape", "q=1x2x256x128", "--time")
+    time, bandwidth, speed = map(float, re.search(r"(\S+) us, (\S+) GB/s, (\S+) T", report).groups())
+    assert speed * time * 1e6 == pytest.approx(2 * (256 * 257 / 2) * 4 * 128, rel=0.01)
+    assert bandwidth == pytest.approx(4 * 2 * 256 * 128 * 2 / time / 1e3, abs=0.06, rel=0.01)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        pytest.param(source, id=f"{page}-{index}")
+        for page in ["ops.md", "graphs.md"]
+        for index, source in enumerate(blocks(page, "mlir"))
+    ],
+)
+def test_graphs_in_the_manual_are_right(source):
+    scalars = re.findall(r"%(\w+): f32", source)
+    assert "ok" in run(source, "--check", *(f"--input={name}=0.25" for name in scalars))
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", "driver.md"])
+def test_commands_in_the_manual_work(page):
+    Path("docs").symlink_to(DOCS)
+    for source in blocks(page, "mlir"):
+        Path(re.search(r"@(\w+)", source)[1] + ".mlir").write_text(source)
+    commands = "".join(blocks(page, "sh")).splitlines()
+    assert commands
+    for command in commands:
+        driver(*shlex.split(command)[1:])
+    for command, *printed in map(str.splitlines, blocks(page, "text")):
+        assert driver(*shlex.split(command)[2:], status=1).splitlines() == printed
+    for program in blocks(page, "python"):
+        exec(program, {})
+
+
+def listed_ops(*kinds):
+    """The ops in these rows of the manual's table of elementwise ops."""
+    text = (DOCS / "graphs.md").read_text()
+    for kind in kinds:
+        for word in re.findall(r"`(.*?)`", re.search(rf"\| {kind} \|(.*)", text)[1]):
+            if "." in word:
+                dialect, word = word.split(".")
+            yield f"{dialect}.{word}"
+
+
+def apply_all(element, lines):
+    """A graph with one result for each (expression, element type), of the tensors a, b and c."""
+    body = "\n".join(f"%r{i} = {line}" for i, (line, _) in enumerate(lines))
+    values = ", ".join(f"%r{i}" for i in range(len(lines)))
+    types = ", ".join(f"tensor<?x{result}>" for _, result in lines)
+    return f"""!t = tensor<?x{element}>
+        func.func @f(%a: !t, %b: !t, %c: !t, %n: tensor<?xi32>) -> ({types}) {{
+          {body}
+          return {values} : {types}
+        }}"""
+
+
+def spell(op):
+    if op == "math.clampf":
+        return f"{op} %a to [%b, %c] : !t"
+    if op == "math.fpowi":
+        return f"{op} %a, %n : !t, tensor<?xi32>"
+    binary = op.startswith("arith") or op[5:] in ["copysign", "powf", "atan2", "ipowi"]
+    count = 3 if op == "math.fma" else 1 if op == "arith.negf" or not binary else 2
+    return f"{op} {', '.join(['%a', '%b', '%c'][:count])} : !t"
+
+
+def check_with(element, lines, special):
+    """Every pair of special values, then random ones."""
+    noise = np.random.default_rng(0).normal(size=(3, 200)) * 3
+    a, b = (grid.ravel() for grid in np.meshgrid(*[np.array(special, TYPES[element])] * 2))
+    columns = zip("abc", [a, b, b[::-1]], noise.astype(TYPES[element]), strict=True)
+    safetensors.numpy.save_file(
+        {name: np.concatenate([head, tail]) for name, head, tail in columns}, "in.safetensors"
+    )
+    report = run(apply_all(element, lines), "-i", "in.safetensors", "--check")
+    assert report.count(": ok") == len(lines)
+
+
+@pytest.mark.parametrize("element", ["f16", "f32"])
+def test_interpreter_and_compiler_agree_on_every_float_op(element):
+    ops = listed_ops("Float arithmetic", "Rounding", "Powers", "Other functions")
+    lines = [(spell(op), element) for op in ops]
+    lines += [(spell(f"math.is{kind}"), "i1") for kind in ["nan", "inf", "finite", "normal"]]
+    lines += [(f"arith.cmpf {test}, %a, %b : !t", "i1") for test in ["oeq", "ult", "one", "uno"]]
+    lines += [(f"arith.fpto{sign}i %a : !t to tensor<?xi8>", "i8") for sign in "su"]
+    lines += [(f"arith.bitcast %a : !t to tensor<?xi{element[1:]}>", f"i{element[1:]}")]
+    check_with(element, lines, [0, -0.0, 1, -1, 0.5, 2.5, 1e-6, np.inf, -np.inf, np.nan])
+
+
+@pytest.mark.parametrize("element", ["i8", "i32"])
+def test_interpreter_and_compiler_agree_on_every_integer_op(element):
+    lines = [(spell(op), element) for op in listed_ops("Integer arithmetic", "Bits")]
+    lines += [(f"arith.cmpi {test}, %a, %b : !t", "i1") for test in ["eq", "slt", "uge"]]
+    lines += [(f"arith.{sign}itofp %a : !t to tensor<?xbf16>", "bf16") for sign in "su"]
+    lines += [(f"arith.ext{sign}i %a : !t to tensor<?xi64>", "i64") for sign in "su"]
+    lines += [("arith.trunci %a : !t to tensor<?xi1>", "i1")]
+    limits = np.iinfo(TYPES[element])
+    check_with(element, lines, [0, 1, -1, 2, -3, limits.bits, limits.min, limits.max])

@@ -169,8 +169,9 @@ TEST_F(Interpreter, CheckWantsCopiesAndIntegersExact) {
       "func.func @f(%x: !t) -> !t { return %x : !t }";
   run(("!t = tensor<1xf32>\n" + identity).str(),
       {makeTensor(ElementType::f32, {1}, {1})});
-  EXPECT_NE(check(makeTensor(ElementType::f32, {1}, {1 + 0x1p-23})).find("WRONG"),
-            std::string::npos);
+  EXPECT_NE(
+      check(makeTensor(ElementType::f32, {1}, {1 + 0x1p-23})).find("WRONG"),
+      std::string::npos);
   run(("!t = tensor<1xi32>\n" + identity).str(),
       {makeTensor(ElementType::i32, {1}, {7})});
   EXPECT_NE(check(makeTensor(ElementType::i32, {1}, {8})).find("is 8, but"),

@@ -39,8 +39,10 @@ findLastUses(Block &body, DenseSet<Value> &wanted) {
       continue;
     SetVector<Value> used(op.operand_begin(), op.operand_end());
     getUsedValuesDefinedAbove(op.getRegions(), used);
-    lastUses[&op] = llvm::filter_to_vector(
-        used, [&](Value value) { return wanted.insert(value).second; });
+    SmallVector<Value> &finished = lastUses[&op];
+    for (Value value : used)
+      if (wanted.insert(value).second)
+        finished.push_back(value);
   }
   return lastUses;
 }

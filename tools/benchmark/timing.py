@@ -67,7 +67,7 @@ class GraphRotation(Rotation):
 
         def finish() -> float:
             end.synchronize()
-            return start.elapsed_time(end) / 1e3 / self.calls
+            return float(start.elapsed_time(end)) / 1e3 / self.calls
 
         return finish
 

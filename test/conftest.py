@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 
 SCRATCH_VARIABLE = "TILEFUSE_TEST_SCRATCH"
+# PyTorch's idle threads would spin on cores that other workers need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 
 
 def pytest_addoption(parser):

@@ -45,9 +45,12 @@ def describe(kind, wrong, actual, reference):
     )
 
 
+def differs(actual, expected):
+    return (actual != expected) & ~(actual.isnan() & expected.isnan())
+
+
 def rms(values):
-    peak = values.abs().max()
-    return (values / peak).square().mean().sqrt() * peak if peak > 0 else peak
+    return torch.linalg.vector_norm(values) / values.numel() ** 0.5
 
 
 def find_fault(actual, reference, baseline_error, terms=None):
@@ -56,31 +59,28 @@ def find_fault(actual, reference, baseline_error, terms=None):
     All tensors have a leading axis of draws. `terms` is the size of the terms
     summed, for a reference that cancels to zero.
     """
-    if not actual.is_floating_point():
+    if not actual.is_floating_point() or not actual.numel():
         wrong = actual != reference
         return describe("unequal", wrong, actual, reference) if wrong.any() else None
 
-    limits = torch.finfo(actual.dtype)
-    rounded = reference.to(actual.dtype).double()
-    actual = actual.double()
-    finite = rounded.isfinite()
-    same = (actual == rounded) | (actual.isnan() & rounded.isnan())
-    wrong = (~finite | ~actual.isfinite()) & ~same
-    if wrong.any():
-        kind = "NaN" if actual[wrong].isnan().any() else "infinite"
-        return describe(
-            kind if finite[wrong].any() else "should not be finite", wrong, actual, reference
+    rounded = reference.to(actual.dtype)
+    special = ~(rounded.isfinite() & actual.isfinite())
+    if special.any():
+        wrong = special & differs(actual, rounded)
+        if wrong.any():
+            kind = "NaN" if actual[wrong].isnan().any() else "infinity or NaN misplaced"
+            return describe(kind, wrong, actual, reference)
+        actual, reference, baseline_error = (
+            values.masked_fill(special, 0) for values in (actual, reference, baseline_error)
         )
-    if not finite.any():
-        return None
 
-    error = (actual - reference).where(finite, 0).abs()
-    baseline_error = baseline_error.where(finite, 0).nan_to_num(0, 0, 0).abs()
-    size = reference.where(finite, 0).abs().clamp(min=max(terms or 0, limits.tiny))
-    typical = rms(size)
-    wrong = error > PEAK_FACTOR * baseline_error.max() + PEAK_UNITS * limits.eps * size
-    allowed = RMS_FACTOR * rms(baseline_error) + limits.eps * typical
+    limits = torch.finfo(actual.dtype)
+    error = (reference - actual).abs_()
+    baseline_error = baseline_error.nan_to_num(0, 0, 0).abs_()
+    unit = reference.abs().clamp_(min=max(terms or 0, limits.tiny)).mul_(limits.eps)
+    allowed = RMS_FACTOR * rms(baseline_error) + rms(unit)
     summary = f"rms error {rms(error):.3g}, allowed {allowed:.3g}"
+    wrong = error > unit.mul_(PEAK_UNITS).add_(PEAK_FACTOR * baseline_error.max())
     if wrong.any():
         return f"{describe('wrong', wrong, actual, reference)}; {summary}"
     return f"imprecise: {summary}" if rms(error) > allowed else None

@@ -7,7 +7,7 @@ import operator
 import numpy as np
 import pytest
 import torch
-from accuracy import describe
+from accuracy import describe, differs
 from graphs import graph, label, tensor
 from harness import build, fail, launch
 from layouts import FLOATS, bf16, f16, f32, f64
@@ -90,8 +90,7 @@ def require(name, wrong, actual, reference, arguments):
         fail(f"{name}({given}) is {describe('wrong', wrong[None], actual[None], reference[None])}")
 
 
-def differs(actual, expected):
-    return (actual != expected) & ~(actual.isnan() & expected.isnan())
+
 
 
 def check_exactly(device, expected, arguments):

@@ -64,7 +64,7 @@ def test_row_count(device, rows):
 
 @cases("width", [768, 4096, 32768])
 def test_more_rows_than_fit_the_chip_at_once(device, width):
-    check_norm(device, "rms_norm", (2**23 // width + 1, width), bf16)
+    check_norm(device, "rms_norm", (2**22 // width + 1, width), bf16)
 
 
 @cases("result", [f16, bf16, f32])

@@ -19,7 +19,7 @@ target_link_libraries(tilefuse-python PRIVATE tilefuse_shared Python::Module)
 set_target_properties(tilefuse-python PROPERTIES
   PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
   LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
-add_dependencies(tilefuse-python tilefuse_launcher)
+add_dependencies(tilefuse-python tilefuse-driver tilefuse_launcher)
 
 # Links, so that an edit to the Python source needs no build.
 file(MAKE_DIRECTORY ${package})
@@ -31,10 +31,8 @@ endforeach()
 
 set(only_in_wheel COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS tilefuse-python DESTINATION tilefuse ${only_in_wheel})
-if(TARGET tilefuse-driver)
-  add_dependencies(tilefuse-python tilefuse-driver)
-  install(TARGETS tilefuse-driver DESTINATION tilefuse/bin ${only_in_wheel})
-endif()
+install(TARGETS tilefuse-driver DESTINATION tilefuse/bin ${only_in_wheel})
+
 install(TARGETS tilefuse_shared tilefuse_launcher
   LIBRARY DESTINATION tilefuse/lib NAMELINK_SKIP ${only_in_wheel})
 install(FILES ${files} DESTINATION tilefuse ${only_in_wheel})

@@ -28,12 +28,12 @@ func.func @add_and_compare(%a: !rows, %b: !rows) -> (!rows, tensor<?x8xi1>) {
   return %sum, %less : !rows, tensor<?x8xi1>
 }
 
-func.func @fill(%value: i8, %negate: i1) -> tensor<4xi8> {
-  %zero = arith.constant 0 : i8
-  %minus = arith.subi %zero, %value : i8
-  %chosen = arith.select %negate, %minus, %value : i8
-  %y = fuse.broadcast %chosen : i8 -> tensor<4xi8>
-  return %y : tensor<4xi8>
+func.func @fill(%value: i32, %negate: i1) -> tensor<4xi32> {
+  %zero = arith.constant 0 : i32
+  %minus = arith.subi %zero, %value : i32
+  %chosen = arith.select %negate, %minus, %value : i32
+  %y = fuse.broadcast %chosen : i32 -> tensor<4xi32>
+  return %y : tensor<4xi32>
 }
 
 func.func @negate(%x: tensor<?xbf16>) -> tensor<?xbf16> {
@@ -130,7 +130,7 @@ def test_float_scalars(module, x, number):
 
 def test_function_of_scalars_alone(module):
     assert module.fill(5, False).tolist() == [5] * 4
-    assert module.fill(np.int64(5), np.True_, out=torch.zeros(4).char()).tolist() == [-5] * 4
+    assert module.fill(np.int64(5), np.True_, out=torch.zeros(4).int()).tolist() == [-5] * 4
 
 
 def test_gradients_are_never_dropped_silently(module, x):
@@ -289,7 +289,7 @@ def test_kinds_cannot_be_mixed(module, x):
         module.add_and_compare(x, torch.from_numpy(x))
 
 
-@pytest.mark.parametrize("value", [1000, 1.5])
+@pytest.mark.parametrize("value", [2**40, 1.5])
 def test_integer_scalar_must_fit(module, value):
     with pytest.raises(tilefuse.ArgumentError, match="'value'"):
         module.fill(value, False)

@@ -31,6 +31,7 @@ endforeach()
 
 set(only_in_wheel COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS tilefuse-python DESTINATION tilefuse ${only_in_wheel})
+set_property(TARGET tilefuse-driver APPEND PROPERTY INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS tilefuse-driver DESTINATION tilefuse/bin ${only_in_wheel})
 
 install(TARGETS tilefuse_shared tilefuse_launcher

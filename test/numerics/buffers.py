@@ -2,21 +2,20 @@
 
 import torch
 
-# All-ones bytes are a NaN of every floating type that no arithmetic produces.
 NAN_BYTE = 0xFF
-INTEGER_POISON_BYTE = 0x5A
 CANARY_BYTE = 0xA5
+# The bits of this integer are a NaN of every floating type, and one that no arithmetic produces.
+POISON = -43
 
-INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def as_bits(tensor):
     return tensor.view(INTEGERS[tensor.element_size()])
 
 
-def repeated(byte, size):
-    """The integer of `size` bytes that all equal `byte`."""
-    return torch.full([size], byte, dtype=torch.uint8).view(INTEGERS[size]).item()
+
 
 
 class Guarded:
@@ -59,9 +58,8 @@ class Output(Guarded):
 
     def __init__(self, like, device):
         super().__init__(like, CANARY_BYTE)
-        byte = NAN_BYTE if like.is_floating_point() else INTEGER_POISON_BYTE
-        self.poison = repeated(byte, like.element_size())
-        as_bits(self.view(self.before)).fill_(self.poison)
+        
+        as_bits(self.view(self.before)).fill_(POISON)
         self.send(device)
 
     def fetch(self):
@@ -69,7 +67,7 @@ class Output(Guarded):
         after = self.buffer.to("cpu", copy=True)
         written = as_bits(self.view(after))
         result = written.clone().view(self.like.dtype)
-        written.fill_(self.poison)
+        written.fill_(POISON)
         if torch.equal(after, self.before):
             return result, []
         size = self.like.element_size()

@@ -7,7 +7,7 @@ import pytest
 import tilefuse
 import torch
 from accuracy import find_fault, locate, ranges
-from buffers import Input, Output, as_bits
+from buffers import POISON, Input, Output, as_bits
 from layouts import contiguous, f32, f64
 
 MOST_DRAWS = 16
@@ -80,9 +80,10 @@ def launch(device, function, arguments, shapes, out_layout=contiguous):
                 f"result {index}: canary hit at element offsets {ranges(strays)} of "
                 f"{list(result.shape)} with strides {list(output.like.stride())}"
             )
-        unwritten = as_bits(result) == output.poison
-        if unwritten.any():
-            fail(f"result {index}: unwritten (or read from a guard): {locate(unwritten)}")
+        unwritten = as_bits(result) == POISON
+        # An integer result may equal the poison by right. The comparison finds the others.
+        if result.is_floating_point() and unwritten.any():
+            fail(f"result {index}: unwritten: {locate(unwritten)}")
         results.append(result)
     for index, value in enumerate(inputs):
         if isinstance(value, Input) and value.changed():

@@ -41,6 +41,7 @@ BINARY = {
     "arith.subf": torch.sub,
     "arith.mulf": torch.mul,
     "arith.divf": torch.div,
+        # PyTorch's fmod gives NaN where the quotient overflows.
     "arith.remf": lambda x, y: torch.from_numpy(np.fmod(x.numpy(), y.numpy())),
     "arith.maximumf": torch.maximum,
     "arith.minimumf": torch.minimum,
@@ -120,6 +121,7 @@ def test_unary(device, op, dtype):
     check_function(device, op, UNARY[op], float_samples(dtype))
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in fmod")
 @cases("dtype", FLOATS)
 @cases("op", BINARY)
 def test_binary(device, op, dtype):

@@ -204,26 +204,36 @@ std::optional<Position> Domain::claim(Operation *reduction,
   return indices;
 }
 
-std::optional<Position> Domain::complete(const PartialPosition &partial,
+std::optional<Position> Domain::complete(PartialPosition partial,
                                          ArrayRef<Size> shape,
                                          std::optional<Split> &wish) {
-  Position position;
+  Atoms known;
   std::vector<Size> missing;
-  for (auto [index, size] : llvm::zip_equal(partial, shape)) {
-    position.push_back(index.value_or(Index()));
-    if (!index)
-      missing.push_back(size);
+  auto takeStock = [&] {
+    known.clear();
+    missing.clear();
+    for (auto [index, size] : llvm::zip_equal(partial, shape)) {
+      if (index)
+        known.insert_range(getAxes(*index));
+      else
+        missing.push_back(size);
+    }
+  };
+  takeStock();
+  std::optional<AxisList> axes = match(findFamily(known), known, missing);
+  if (!axes) {
+    // A side family shares only leading axes with the main one.
+    std::fill(llvm::find(partial, std::nullopt), partial.end(), std::nullopt);
+    takeStock();
+    if (findFamily(known) != 0)
+      return std::nullopt;
   }
-  Atoms known = getAxes(position);
-  size_t home = findFamily(known);
-
-  std::optional<AxisList> axes = match(home, known, missing);
-  for (size_t side = 1; home == 0 && !axes && side < families.size(); ++side)
+  for (size_t side = 1; !axes && side < families.size(); ++side)
     axes = match(side, known, missing);
   if (!axes) {
     axes.emplace(getAxes(space->makePosition(missing)).getArrayRef());
     bool isOneRow = !known.empty() && axes->size() == 1;
-    if (home != 0 || (!isOneRow && !hasAtMost(*axes, smallRow)))
+    if (!isOneRow && !hasAtMost(*axes, smallRow))
       return std::nullopt;
     families.push_back(*axes);
     added.insert_range(*axes);
@@ -231,10 +241,10 @@ std::optional<Position> Domain::complete(const PartialPosition &partial,
 
   Position found =
       space->reshape(getPosition(*axes), getExtents(*axes), missing, wish);
+  Position position;
   auto next = found.begin();
-  for (auto [index, given] : llvm::zip_equal(position, partial))
-    if (!given)
-      index = *next++;
+  for (const std::optional<Index> &index : partial)
+    position.push_back(index ? *index : *next++);
   return position;
 }
 

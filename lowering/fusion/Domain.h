@@ -40,7 +40,7 @@ public:
                                 std::optional<Split> &wish);
 
   /// Finds axes for the unknown indices of another output.
-  std::optional<Position> complete(const PartialPosition &position,
+  std::optional<Position> complete(PartialPosition partial,
                                    llvm::ArrayRef<Size> shape,
                                    std::optional<Split> &wish);
 

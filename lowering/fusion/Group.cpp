@@ -52,20 +52,22 @@ Group Group::create(Value output, IndexMaps &maps,
 }
 
 std::optional<Group> Group::withOutput(Value output,
-                                       const PartialPosition &partial) const {
+                                       PartialPosition partial) const {
   Group group(domain, *maps, *surroundings);
   group.outputs = outputs;
-  PartialPosition known = partial;
   ArrayRef<Size> shape = maps->getShape(output);
   std::optional<Position> position;
   while (true) {
     std::optional<Split> wish;
-    position = group.domain.complete(known, shape, wish);
+    position = group.domain.complete(partial, shape, wish);
     if (!wish)
       break;
-    // The wish is for an axis that the known indices lack.
-    if (!group.split(*wish))
+    std::optional<Index> replacement = group.split(*wish);
+    if (!replacement)
       return std::nullopt;
+    for (std::optional<Index> &index : partial)
+      if (index)
+        index = index->substitute(wish->axis, *replacement);
   }
   // A store must reach each element, and only once.
   if (!position || !llvm::equal(*position, shape, enumerates))
@@ -87,14 +89,14 @@ bool Group::isOutput(Value value) const {
       outputs, [&](const Output &output) { return output.value == value; });
 }
 
-bool Group::split(const Split &wish) {
+std::optional<Index> Group::split(const Split &wish) {
   std::optional<Index> replacement = domain.split(wish);
   if (!replacement)
-    return false;
+    return std::nullopt;
   for (Output &output : outputs)
     for (Index &index : output.position)
       index = index.substitute(wish.axis, *replacement);
-  return true;
+  return replacement;
 }
 
 bool Group::build() {

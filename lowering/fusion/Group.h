@@ -91,7 +91,7 @@ public:
 
   /// This group with one more output, which lines up with it at `position`.
   std::optional<Group> withOutput(mlir::Value output,
-                                  const PartialPosition &position) const;
+                                  PartialPosition position) const;
 
   llvm::ArrayRef<Node *> getStores() const {
     return getNodes().take_front(outputs.size());
@@ -116,7 +116,7 @@ private:
 
   bool build();
   Outcome walk();
-  bool split(const Split &wish);
+  std::optional<Index> split(const Split &wish);
   Node *require(mlir::Value value, Position position, unsigned height);
   bool shouldCut(mlir::Value value, llvm::ArrayRef<Node *> uses) const;
   bool expandReductions(llvm::ArrayRef<Node *> uses,

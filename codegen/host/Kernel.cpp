@@ -41,7 +41,7 @@ private:
               MutableArrayRef<mlir::OpOperand> uses);
   void bind(mlir::ValueRange values, const Variables &variables);
 
-  /// Emits all but the terminator, which will assign to `yielded`.
+  /// Emits all but the terminator, whose operands are best left in `yielded`.
   void emitOps(mlir::Block &block, const Variables &yielded = {});
   void emitBody(mlir::Block &block, const Variables &yielded);
   void emitOp(mlir::Operation *op, const Variables &yielded);
@@ -221,7 +221,12 @@ void KernelEmitter::emit(scf::WhileOp op) {
   builder.CreateBr(test);
   builder.SetInsertPoint(test);
   bind(op.getBeforeArguments(), carried);
-  emitOps(*op.getBeforeBody());
+  // A loop that works in its test passes each tile on in the place it came
+  // from.
+  Variables hints{Variable()};
+  if (equal(op.getOperandTypes(), op.getResultTypes()))
+    append_range(hints, carried);
+  emitOps(*op.getBeforeBody(), hints);
 
   // A tile that the test only passes on stays where it is.
   scf::ConditionOp condition = op.getConditionOp();
@@ -298,8 +303,8 @@ void KernelEmitter::emitOp(mlir::Operation *op, const Variables &yielded) {
       .Case([&](tile::MatmulOp product) {
         const Buffer *wanted = nullptr;
         for (mlir::OpOperand &use : product->getUses())
-          if (isa<scf::YieldOp>(use.getOwner()) &&
-              use.getOwner()->getBlock() == op->getBlock())
+          if (use.getOwner() == &op->getBlock()->back() &&
+              use.getOperandNumber() < yielded.size())
             wanted = &yielded[use.getOperandNumber()].buffer;
         matmuls.emit(product, wanted);
       })

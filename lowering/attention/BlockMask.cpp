@@ -182,14 +182,12 @@ Interval BlockMask::bound(ArrayRef<Value> conditions, BlockIndex block) {
   return all;
 }
 
-Value BlockMask::conjoin(ArrayRef<Value> conditions, const Runs &runs,
-                         Value first) {
+Value BlockMask::conjoin(ArrayRef<Value> conditions, const Runs &runs) {
   RegionEvaluator evaluator(b, lowered, runs);
-  for (Value condition : conditions) {
-    Value next = evaluator.evaluate(condition);
-    first = first ? b.both(first, next) : next;
-  }
-  return first;
+  Value all = evaluator.evaluate(conditions.front());
+  for (Value condition : conditions.drop_front())
+    all = b.both(all, evaluator.evaluate(condition));
+  return all;
 }
 
 Value BlockMask::findVisible(BlockIndex block, Value limit) {
@@ -205,13 +203,18 @@ Value BlockMask::findVisible(BlockIndex block, Value limit) {
 
 Value BlockMask::hide(Value scores, BlockIndex block) {
   Runs runs = runsOf(b, grid, block);
+  auto hideUnless = [&](Value full, function_ref<Value()> shown) {
+    scores = b.when(b.negate(full), scores, [&]() -> Values {
+      Value condition = shown();
+      return {b.select(condition, scores, b.real(-INFINITY, scores.getType()))};
+    })[0];
+  };
+  // Two branches, since few blocks need both.
   Value length = runs[KeyLength].first;
-  Value whole = b.atMost(b.add(runs[Key].first, b.i32(grid.columns)), length);
-  Value full = b.both(whole, bound(visible, block).low);
-  return b.when(b.negate(full), scores, [&]() -> Values {
-    Value shown = conjoin(visible, runs, b.less(enumerate(b, runs[Key]), length));
-    return {b.select(shown, scores, b.real(-INFINITY, scores.getType()))};
-  })[0];
+  hideUnless(b.atMost(b.add(runs[Key].first, b.i32(grid.columns)), length),
+             [&] { return b.less(enumerate(b, runs[Key]), length); });
+  hideUnless(bound(visible, block).low, [&] { return conjoin(visible, runs); });
+  return scores;
 }
 
 Value BlockMask::usedKeys(BlockIndex block) {
@@ -221,5 +224,5 @@ Value BlockMask::usedKeys(BlockIndex block) {
   runs[Key].dim = 0;
   Value all = b.spread(b.boolean(true), {grid.columns, 1});
   return b.when(b.negate(bound(keyConditions, block).low), all,
-                [&]() -> Values { return {conjoin(keyConditions, runs, {})}; })[0];
+                [&]() -> Values { return {conjoin(keyConditions, runs)}; })[0];
 }

@@ -70,8 +70,7 @@ private:
   Values summaryCoordinates(mlir::Value value, BlockIndex block, int64_t end);
   /// Bounds on the conjunction of `conditions`.
   Interval bound(llvm::ArrayRef<mlir::Value> conditions, BlockIndex block);
-  mlir::Value conjoin(llvm::ArrayRef<mlir::Value> conditions, const Runs &runs,
-                      mlir::Value first);
+  mlir::Value conjoin(llvm::ArrayRef<mlir::Value> conditions, const Runs &runs);
 
   TileBuilder &b;
   const mlir::IRMapping &lowered;

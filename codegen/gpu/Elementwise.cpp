@@ -34,11 +34,26 @@ static llvm::Value *addIndices(llvm::IRBuilder<> &b, llvm::Value *lhs,
                      b.CreateBinOp(opcode, lhsConstant, rhsConstant));
 }
 
+/// A bf16 is the top half of an f32, so each of a pair takes one instruction.
+static Registers extendPairs(Thread &t, const Registers &elements) {
+  Registers extended;
+  for (llvm::Value *word : t.toWords(elements))
+    for (llvm::Value *bits :
+         {t.b.CreateShl(word, 16), t.b.CreateAnd(word, 0xFFFF0000)})
+      extended.push_back(t.b.CreateBitCast(bits, t.b.getFloatTy()));
+  return extended;
+}
+
 LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
   if (op->getNumResults() != 1)
     return op->emitError("no GPU code is known for this op");
   Type type = op->getResult(0).getType();
   int64_t count = tile::layoutOf(type).registerCount();
+  if (isa<arith::ExtFOp>(op) && tile::elementOf(type).isF32() &&
+      tile::elementOf(op->getOperand(0).getType()).isBF16() && count % 2 == 0) {
+    t.set(op->getResult(0), extendPairs(t, t.get(op->getOperand(0))));
+    return success();
+  }
   int64_t step = count % 2 == 0 && worksInPairs(op) ? 2 : 1;
   Registers results;
   for (int64_t reg = 0; reg < count; reg += step) {

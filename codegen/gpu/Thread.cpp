@@ -68,9 +68,10 @@ Registers Thread::toWords(ArrayRef<Value *> elements) {
             packed, b.CreateZExtOrBitCast(element, type), position);
     }
     packed = b.CreateBitCast(packed, b.getIntNTy(bits * part.size()));
-    words.push_back(b.CreateZExtOrTrunc(packed, b.getInt32Ty()));
     if (bits == 64)
-      words.push_back(b.CreateTrunc(b.CreateLShr(packed, 32), b.getInt32Ty()));
+      words.append(vendor.split(packed));
+    else
+      words.push_back(b.CreateZExt(packed, b.getInt32Ty()));
   }
   return words;
 }

@@ -34,6 +34,13 @@ public:
   /// Waits for the computing warps, and orders their shared-memory accesses.
   virtual void barrier() = 0;
 
+  /// The low and the high word of an i64.
+  virtual Registers split(llvm::Value *wide) {
+    return {builder.CreateTrunc(wide, builder.getInt32Ty()),
+            builder.CreateTrunc(builder.CreateLShr(wide, 32),
+                                builder.getInt32Ty())};
+  }
+
   /// Reads up to 16 aligned bytes of global memory as 32-bit words, or gives
   /// zeros unless `wanted`. Fewer than 4 bytes are extended with zeros.
   virtual Registers load(llvm::Value *pointer, int64_t bytes,

@@ -70,6 +70,15 @@ public:
              builder.getInt32(computingThreads)});
   }
 
+  /// LLVM would store the low word straight from the wide register, and if that
+  /// holds an f64, ptxas 13.0 stores its value as an integer instead.
+  Registers split(Value *wide) override {
+    InlinePtx move(builder);
+    move.results(builder.getInt32Ty(), 2);
+    move.inputs(wide);
+    return move.emit("mov.b64 {$0, $1}, $2;");
+  }
+
   /// Predicated rather than branched around, so that a thread's loads are all
   /// in flight before the first is used.
   Registers load(Value *pointer, int64_t bytes, Value *wanted,

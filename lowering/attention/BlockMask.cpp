@@ -16,6 +16,10 @@ Runs tilefuse::runsOf(TileBuilder &b, const BlockGrid &grid, BlockIndex block) {
           Run{b.convert(grid.keyLength, b.getI32Type())}};
 }
 
+/// A summary over pairs has at most this many entries for a query block, which
+/// keeps its size linear. With more key blocks, neighbours share an entry.
+static constexpr int64_t maxKeyEntries = 1024;
+
 static Position lengthOf(Position position) {
   return position == Query ? QueryLength : KeyLength;
 }
@@ -27,6 +31,8 @@ BlockMask::BlockMask(TileBuilder &builder, Region &region,
   if (region.empty())
     return;
   visible.push_back(region.front().getTerminator()->getOperand(0));
+  blocksPerEntry =
+      b.max(b.ceilDiv(grid.keyBlocks, b.i64(maxKeyEntries)), b.i64(1));
   collectKeyConditions(visible.front());
   DenseSet<Value> seen;
   for (Value condition : llvm::concat<Value>(visible, keyConditions))
@@ -81,12 +87,18 @@ void BlockMask::summarizeLeaves(Value value, DenseSet<Value> &seen) {
     summarizeLeaves(operand, seen);
 }
 
-/// A summary is [batch, heads, query blocks, key blocks, low and high], with
+/// How many key blocks share an entry of the summary of `value`.
+Value BlockMask::spanOf(Value value) {
+  return traitsOf(value).variesInPairs() ? blocksPerEntry : b.i64(1);
+}
+
+/// A summary is [batch, heads, query blocks, key entries, low and high], with
 /// extent 1 along what the value does not depend on.
 Values BlockMask::summaryCoordinates(Value value, BlockIndex block,
                                      int64_t end) {
-  Values coordinates = {block.batch, block.head, block.query, block.key,
-                        b.i32(end)};
+  Value entry = b.apply<arith::DivUIOp>(
+      block.key, b.convert(spanOf(value), b.getI32Type()));
+  Values coordinates = {block.batch, block.head, block.query, entry, b.i32(end)};
   for (Position position : {Batch, Head, Query, Key})
     if (!traitsOf(value).positions[position])
       coordinates[position] = b.i32(0);
@@ -95,8 +107,8 @@ Values BlockMask::summaryCoordinates(Value value, BlockIndex block,
 
 Value BlockMask::summarize(Value value) {
   Traits own = traitsOf(value);
-  Values extents = {grid.batch, grid.heads, grid.queryBlocks, grid.keyBlocks,
-                    b.i64(2)};
+  Values extents = {grid.batch, grid.heads, grid.queryBlocks,
+                    b.ceilDiv(grid.keyBlocks, spanOf(value)), b.i64(2)};
   Value items = b.i64(1);
   for (Position position : {Batch, Head, Query, Key}) {
     if (!own.positions[position])
@@ -126,28 +138,44 @@ Value BlockMask::summarize(Value value) {
         b.apply<arith::RemUIOp>(rest, extents[position]), b.getI32Type());
     rest = b.apply<arith::DivUIOp>(rest, extents[position]);
   }
-  BlockIndex block = {index[Batch], index[Head], index[Query], index[Key]};
+  Value span = b.convert(spanOf(value), b.getI32Type());
+  BlockIndex block = {index[Batch], index[Head], index[Query],
+                      b.mul(index[Key], span)};
+  for (auto [end, bound] : llvm::enumerate(measure(value, block, span)))
+    tile::StoreOp::create(
+        b, b.convert(bound, type), summary,
+        summaryCoordinates(value, block, static_cast<int64_t>(end)),
+        SmallVector<int64_t>(5, -1), Value());
+  return summary;
+}
+
+/// The least and the greatest value in `span` key blocks from `block` on.
+Values BlockMask::measure(Value value, BlockIndex block, Value span) {
+  Type word = value.getType().isInteger(64) ? b.getI64Type() : b.getI32Type();
+  int64_t highest = llvm::maxIntN(word.getIntOrFloatBitWidth());
+  Values neutral = {b.integer(highest, word), b.integer(-highest - 1, word)};
+  Values start = {b.spread(neutral[0], {1, 1}), b.spread(neutral[1], {1, 1})};
+  Value end = b.add(block.key, span);
+  auto loop = scf::ForOp::create(b, block.key, end, b.i32(1), start);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(loop.getBody());
+  block.key = loop.getInductionVar();
+
   Runs runs = runsOf(b, grid, block);
   Value inside = b.boolean(true);
   for (Position position : {Query, Key})
-    if (own.positions[position])
+    if (traitsOf(value).positions[position])
       inside = b.both(inside, b.less(enumerate(b, runs[position]),
                                      runs[lengthOf(position)].first));
-
-  Type word = type.isInteger(64) ? type : b.getI32Type();
   Value elements =
       b.convert(RegionEvaluator(b, lowered, runs).evaluate(value), word);
-  int64_t highest = llvm::maxIntN(word.getIntOrFloatBitWidth());
-  for (int64_t end : {0, 1}) {
-    Value neutral = b.integer(end ? -highest - 1 : highest, word);
-    Value bound = b.reduce(end ? tile::ReduceKind::Max : tile::ReduceKind::Min,
-                           b.select(inside, elements, neutral), {1, 1});
-    bound = b.convert(bound, type);
-    tile::StoreOp::create(b, bound, summary,
-                          summaryCoordinates(value, block, end),
-                          SmallVector<int64_t>(5, -1), Value());
-  }
-  return summary;
+  Value low = b.reduce(tile::ReduceKind::Min,
+                       b.select(inside, elements, neutral[0]), {1, 1});
+  Value high = b.reduce(tile::ReduceKind::Max,
+                        b.select(inside, elements, neutral[1]), {1, 1});
+  scf::YieldOp::create(b, Values{b.min(loop.getRegionIterArg(0), low),
+                                 b.max(loop.getRegionIterArg(1), high)});
+  return loop.getResults();
 }
 
 Interval BlockMask::bound(ArrayRef<Value> conditions, BlockIndex block) {

@@ -4,7 +4,7 @@
 // kernel itself. What intervals cannot follow, a tensor read or a float, is
 // summarised by an earlier kernel as its least and greatest value in each
 // block. `id[query] == id[key]` takes two summaries of linear size. Only a read
-// or a float that depends on query and key at once takes one for each pair of
+// or a float that depends on query and key at once takes one over pairs of
 // blocks.
 
 #ifndef TILEFUSE_LOWERING_ATTENTION_BLOCKMASK_H
@@ -67,6 +67,8 @@ private:
   void collectKeyConditions(mlir::Value condition);
   void summarizeLeaves(mlir::Value value, llvm::DenseSet<mlir::Value> &seen);
   mlir::Value summarize(mlir::Value value);
+  Values measure(mlir::Value value, BlockIndex block, mlir::Value span);
+  mlir::Value spanOf(mlir::Value value);
   Values summaryCoordinates(mlir::Value value, BlockIndex block, int64_t end);
   /// Bounds on the conjunction of `conditions`.
   Interval bound(llvm::ArrayRef<mlir::Value> conditions, BlockIndex block);
@@ -76,6 +78,7 @@ private:
   const mlir::IRMapping &lowered;
   BlockGrid grid;
   std::string name;
+  mlir::Value blocksPerEntry;
   /// What the region yields, if there is one; and the parts of that
   /// conjunction that do not depend on the query.
   Values visible, keyConditions;

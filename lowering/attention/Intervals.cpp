@@ -151,9 +151,8 @@ Interval IntervalEvaluator::remainder(Interval lhs, Interval rhs) {
 Interval IntervalEvaluator::comparison(CmpIPredicate predicate, Interval lhs,
                                        Interval rhs) {
   auto unsignedAs = [&](CmpIPredicate signedPredicate) {
-    Value natural = isNatural(lhs);
-    natural = b.both(natural, isNatural(rhs));
-    return provided(natural, comparison(signedPredicate, lhs, rhs));
+    Interval flipped = flipSign(lhs);
+    return comparison(signedPredicate, flipped, flipSign(rhs));
   };
   switch (predicate) {
   case CmpIPredicate::slt:
@@ -249,6 +248,14 @@ Interval IntervalEvaluator::narrow(Interval wide, Type type) {
        {std::pair{ends.low, wide.low}, {ends.high, wide.high}})
     valid = b.both(valid, b.equal(b.convert(end, exact.getType()), exact));
   return provided(valid, ends);
+}
+
+/// Flipping the sign bit turns unsigned order into signed order.
+Interval IntervalEvaluator::flipSign(Interval bounds) {
+  Value sign = anything(bounds.low.getType()).low;
+  Interval flipped = {b.apply<arith::XOrIOp>(bounds.low, sign),
+                      b.apply<arith::XOrIOp>(bounds.high, sign)};
+  return provided(b.atMost(flipped.low, flipped.high), flipped);
 }
 
 Value IntervalEvaluator::isNatural(Interval bounds) {

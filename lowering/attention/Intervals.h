@@ -58,6 +58,7 @@ private:
   Interval provided(mlir::Value valid, Interval bounds);
   Interval hull(Interval lhs, Interval rhs);
   Interval narrow(Interval wide, mlir::Type type);
+  Interval flipSign(Interval bounds);
   mlir::Value isNatural(Interval bounds);
 
   TileBuilder &b;

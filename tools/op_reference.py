@@ -34,7 +34,9 @@ def describe(record: dict[str, Any]) -> str:
 
 def main() -> None:
     records = read_records()
-    ops = sorted((records[name] for name in records["!instanceof"]["Op"]), key=lambda op: op["opName"])
+    ops = sorted(
+        (records[name] for name in records["!instanceof"]["Op"]), key=lambda op: op["opName"]
+    )
 
     print("<!-- Generated from dialect/fuse/Ops.td by tools/op_reference.py. -->\n")
     print("# Op reference\n")

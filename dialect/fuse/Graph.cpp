@@ -39,7 +39,7 @@ static LogicalResult checkType(Value value) {
   Type type = value.getType();
   auto refuse = [&] {
     return emitError(value.getLoc(), "the type ")
-           << type << " is not supported: ";
+           << value.getType() << " is not supported: ";
   };
   if (auto tensor = dyn_cast<RankedTensorType>(type)) {
     if (tensor.getRank() > fuse::maxRank)

@@ -72,13 +72,41 @@ static void recordNames(func::FuncOp graph, const AsmParserState &source) {
                           chooseName(value, fuse::getResultName(graph, index)));
 }
 
+/// MLIR's parser recurses once for each open bracket, with no limit of its own.
+static LogicalResult checkNesting(const llvm::SourceMgr &sources,
+                                  StringAttr fileName) {
+  constexpr int maxDepth = 64;
+  int depth = 0;
+  StringRef rest = sources.getMemoryBuffer(1)->getBuffer();
+  while (!rest.empty()) {
+    if (rest.starts_with("//")) {
+      rest = rest.split('\n').second;
+    } else if (rest.consume_front("\"")) {
+      while (!rest.empty() && !rest.consume_front("\""))
+        rest = rest.substr(rest.front() == '\\' ? 2 : 1);
+    } else if (!rest.consume_front("->")) {
+      depth += StringRef("([{<").contains(rest.front());
+      depth -= depth > 0 && StringRef(")]}>").contains(rest.front());
+      if (depth > maxDepth) {
+        auto [line, column] =
+            sources.getLineAndColumn(SMLoc::getFromPointer(rest.data()));
+        return emitError(FileLineColLoc::get(fileName, line, column))
+               << "brackets nest more than " << maxDepth << " deep";
+      }
+      rest = rest.drop_front();
+    }
+  }
+  return success();
+}
+
 static OwningOpRef<ModuleOp> parseAndCheck(MLIRContext &context,
                                            const llvm::SourceMgr &sources,
                                            StringRef fileName) {
   Location start = FileLineColLoc::get(&context, fileName, 1, 1);
   Block parsed;
   AsmParserState state;
-  if (failed(
+  if (failed(checkNesting(sources, StringAttr::get(&context, fileName))) ||
+      failed(
           parseAsmSourceFile(sources, &parsed, ParserConfig(&context), &state)))
     return nullptr;
 
@@ -119,6 +147,10 @@ fuse::parseGraphs(MLIRContext &context, StringRef source, StringRef fileName) {
 
   constexpr StringLiteral byteOrderMark = "\xEF\xBB\xBF";
   source.consume_front(byteOrderMark);
+  // A diagnostic would quote the bytes of a bundle or of MLIR bytecode.
+  if (source.contains('\0') || source.starts_with("ML\xEFR"))
+    return llvm::createStringError(
+        fileName + ":1:1: error: the source is not text in UTF-8");
   llvm::SourceMgr sources;
   sources.AddNewSourceBuffer(
       llvm::MemoryBuffer::getMemBufferCopy(source, fileName), SMLoc());

@@ -2,6 +2,7 @@
 
 #include "dialect/fuse/Graph.h"
 #include "dialect/fuse/Parse.h"
+#include "lowering/Pipeline.h"
 #include "tools/tilefuse/Check.h"
 #include "tools/tilefuse/Commands.h"
 #include "tools/tilefuse/Files.h"
@@ -216,7 +217,9 @@ static Error run(const CommandLine &line) {
   if (!source)
     return source.takeError();
   // The runtime compiles its own copy. This one is for the interpreter.
-  mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
+  mlir::DialectRegistry dialects;
+  registerDialects(dialects);
+  mlir::MLIRContext context(dialects, mlir::MLIRContext::Threading::DISABLED);
   auto graphs = fuse::parseGraphs(context, (*source)->getBuffer(),
                                   (*source)->getBufferIdentifier());
   if (!graphs)

@@ -162,7 +162,9 @@ def test_random_inputs_follow_the_seed():
 def test_time_counts_visible_scores():
     source = (DOCS / "examples" / "causal_attention.mlir").read_text()
     report = run(source, "--device", "cpu", "--shape", "q=1x2x256x128", "--time")
-    time, bandwidth, speed = map(float, re.search(r"(\S+) us, (\S+) GB/s, (\S+) T", report).groups())
+    time, bandwidth, speed = map(
+        float, re.search(r"(\S+) us, (\S+) GB/s, (\S+) T", report).groups()
+    )
     assert speed * time * 1e6 == pytest.approx(2 * (256 * 257 / 2) * 4 * 128, rel=0.01)
     assert bandwidth == pytest.approx(4 * 2 * 256 * 128 * 2 / time / 1e3, abs=0.06, rel=0.01)
 

@@ -127,7 +127,7 @@ static LogicalResult checkOp(Operation *op) {
     return op->emitOpError("can only round to the nearest even value");
   if (!fuse::isElementwise(op))
     return success();
-  // Upstream lets a cast turn a `?` into a number. Here only fuse.reshape does.
+  // Upstream lets some ops match a `?` with a number.
   for (Value operand : op->getOperands())
     if (isa<TensorType>(operand.getType()) &&
         fuse::getShape(operand) != fuse::getShape(op->getResult(0)))

@@ -11,7 +11,7 @@
 // RUN: %{check} scalars --shape x=5x3 -i flag=false -i count=-3 -i gain=0.3
 
 // RUN: not %{check} slices --shape x=4x9 --shape y=5 2>&1 | FileCheck %s --check-prefix=RANGE
-// RANGE: axis 0 of 'x' is 4, but must be at least 5 (axis 0 of 'y') to hold the range in fuse.slice
+// RANGE: axis 0 of 'x' is 4, but must be at least 5 (axis 0 of 'y') {{.*}} in fuse.slice at line 21
 // RUN: not %{check} joins --shape x=6x4 --shape y=1x4 2>&1 | FileCheck %s --check-prefix=FILL
 // FILL: is 28, but must be a multiple of 8 to fill the new shape in fuse.reshape
 

@@ -2,6 +2,7 @@
 
 #include "dialect/fuse/Graph.h"
 #include "dialect/fuse/Ops.h"
+#include "dialect/tile/Ops.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
@@ -140,8 +141,9 @@ static OwningOpRef<ModuleOp> parseAndCheck(MLIRContext &context,
 
 llvm::Expected<OwningOpRef<ModuleOp>>
 fuse::parseGraphs(MLIRContext &context, StringRef source, StringRef fileName) {
+  // The tile dialect is for the schedule that a function may carry.
   context.loadDialect<FuseDialect, func::FuncDialect, arith::ArithDialect,
-                      math::MathDialect>();
+                      math::MathDialect, tile::TileDialect>();
   // The notes would repeat each op in generic form, which users never wrote.
   context.printOpOnDiagnostic(false);
 

@@ -2,8 +2,6 @@
 
 #include "dialect/fuse/Ops.h"
 
-#include "mlir/Transforms/RegionUtils.h"
-
 using namespace mlir;
 using namespace tilefuse;
 using namespace tilefuse::fusion;
@@ -17,35 +15,9 @@ static constexpr unsigned maxSharedDepth = 32;
 /// Reductions in a chain. In a loop, each computes the ones before it again.
 static constexpr unsigned maxHeight = 16;
 
-bool fusion::isGiven(Value value) {
-  return isa<TensorType>(value.getType()) &&
-         (isa<BlockArgument>(value) ||
-          value.getDefiningOp<fuse::AttentionOp>());
-}
-
-SmallVector<Value> fusion::getInputs(Operation *op) {
-  if (isa<fuse::DimOp, fuse::IotaOp>(op))
-    return {};
-  if (isRearrangement(op))
-    return {op->getOperand(0)};
-  llvm::SetVector<Value> inputs(llvm::from_range, op->getOperands());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
-  return {inputs.begin(), inputs.end()};
-}
-
-void fusion::collectAncestors(Value value, DenseSet<Value> &ancestors) {
-  SmallVector<Value> worklist = {value};
-  while (!worklist.empty())
-    if (Operation *op = worklist.pop_back_val().getDefiningOp())
-      for (Value input : getInputs(op))
-        if (ancestors.insert(input).second)
-          worklist.push_back(input);
-}
-
-Group Group::create(Value output, IndexMaps &maps,
-                    const Surroundings &surroundings) {
+Group Group::create(Value output, IndexMaps &maps, const Dataflow &dataflow) {
   Position position = maps.space.makePosition(maps.getShape(output));
-  Group group(Domain(maps.space, position), maps, surroundings);
+  Group group(Domain(maps.space, position), maps, dataflow);
   group.outputs.push_back({output, position});
   group.build();
   return group;
@@ -53,7 +25,7 @@ Group Group::create(Value output, IndexMaps &maps,
 
 std::optional<Group> Group::withOutput(Value output,
                                        PartialPosition partial) const {
-  Group group(domain, *maps, *surroundings);
+  Group group(domain, *maps, *dataflow);
   group.outputs = outputs;
   ArrayRef<Size> shape = maps->getShape(output);
   std::optional<Position> position;
@@ -123,14 +95,22 @@ Node *Group::require(Value value, Position position, unsigned height) {
                .emplace_back(std::make_unique<Node>(
                    Node{value, std::move(position), std::move(axes)}))
                .get();
-    if (auto result = dyn_cast<OpResult>(value))
-      frontier[{surroundings->order.at(result.getOwner()),
-                result.getResultNumber()}] = value;
-    else
-      frontier[{0, cast<BlockArgument>(value).getArgNumber()}] = value;
+    frontier.insert(dataflow->getPlace(value));
   }
   node->height = std::max(node->height, height);
   return node;
+}
+
+void Group::markNeededEarlier() {
+  neededEarlier = llvm::BitVector(dataflow->size());
+  llvm::BitVector isOwn(dataflow->size());
+  for (const Output &output : outputs)
+    isOwn.set(dataflow->getPlace(output.value));
+  for (unsigned place : dataflow->pending)
+    if (!isOwn[place])
+      dataflow->markAncestors(place, neededEarlier);
+  for (unsigned place : dataflow->awaited)
+    dataflow->markAncestors(place, neededEarlier);
 }
 
 Group::Outcome Group::walk() {
@@ -140,12 +120,7 @@ Group::Outcome Group::walk() {
   nodes.clear();
   frontier.clear();
   cuts.clear();
-  neededEarlier.clear();
-  for (Value value : surroundings->pending)
-    if (!isOutput(value) || isGiven(value))
-      collectAncestors(value, neededEarlier);
-  for (Value value : surroundings->awaited)
-    collectAncestors(value, neededEarlier);
+  markNeededEarlier();
 
   for (const auto &[value, position] : outputs) {
     Node *node = require(value, position, 0);
@@ -158,13 +133,14 @@ Group::Outcome Group::walk() {
 
   // Going backward, all the positions of a value are known when it is reached.
   while (!frontier.empty()) {
-    Value value = frontier.extract(std::prev(frontier.end())).mapped();
+    unsigned place = frontier.extract(std::prev(frontier.end())).value();
+    Value value = dataflow->getValue(place);
     auto uses = llvm::to_vector(llvm::make_second_range(nodes[value]));
     llvm::append_range(ordered, uses);
 
     std::optional<Split> wish;
-    bool isInMemory = isGiven(value) || (!isOutput(value) &&
-                                         surroundings->pending.contains(value));
+    bool isInMemory =
+        isGiven(value) || (!isOutput(value) && dataflow->isPending(value));
     bool isCut = !isInMemory && shouldCut(value, uses);
     if (!isInMemory && !isCut) {
       if (value.getDefiningOp<fuse::ReduceOp>())
@@ -180,7 +156,7 @@ Group::Outcome Group::walk() {
     if (isCut)
       cuts.push_back(value);
     if (isCut || isInMemory) {
-      collectAncestors(value, neededEarlier);
+      dataflow->markAncestors(place, neededEarlier);
       for (Node *node : uses)
         node->kind = Node::Kind::Load;
     }
@@ -198,7 +174,7 @@ bool Group::shouldCut(Value value, ArrayRef<Node *> uses) const {
     return true;
   return uses.size() > maxPositions ||
          (!isOutput(value) && isNeededEarlier(value) &&
-          surroundings->depth.at(value) > maxSharedDepth);
+          dataflow->getDepth(value) > maxSharedDepth);
 }
 
 /// Expands all the nodes of one reduction, or none.

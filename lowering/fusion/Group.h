@@ -9,9 +9,8 @@
 #ifndef TILEFUSE_LOWERING_FUSION_GROUP_H
 #define TILEFUSE_LOWERING_FUSION_GROUP_H
 
+#include "lowering/fusion/Dataflow.h"
 #include "lowering/fusion/Domain.h"
-
-#include "llvm/ADT/DenseSet.h"
 
 namespace tilefuse::fusion {
 
@@ -59,35 +58,11 @@ struct Output {
   Position position;
 };
 
-/// What a group needs to know of the rest of its graph.
-struct Surroundings {
-  /// Numbers the ops from 1, in order.
-  llvm::DenseMap<mlir::Operation *, unsigned> order;
-  /// The most ops on a path to each value from a tensor that is given.
-  llvm::DenseMap<mlir::Value, unsigned> depth;
-  /// Values that are to be stored, and that no group stores yet.
-  llvm::SetVector<mlir::Value> pending;
-  /// Results of attention that are needed, and that no step computes yet.
-  llvm::DenseSet<mlir::Value> awaited;
-};
-
-/// Whether `value` is in memory without any group's help: it is an argument, or
-/// a result of attention.
-bool isGiven(mlir::Value value);
-
-/// The operands whose elements `op` reads, rather than only their sizes.
-llvm::SmallVector<mlir::Value> getInputs(mlir::Operation *op);
-
-/// Adds every value that `value` is computed from to `ancestors`, which must
-/// already be closed in that way.
-void collectAncestors(mlir::Value value,
-                      llvm::DenseSet<mlir::Value> &ancestors);
-
 class Group {
 public:
   /// Every value can be the only output of a group.
   static Group create(mlir::Value output, IndexMaps &maps,
-                      const Surroundings &surroundings);
+                      const Dataflow &dataflow);
 
   /// This group with one more output, which lines up with it at `position`.
   std::optional<Group> withOutput(mlir::Value output,
@@ -105,17 +80,18 @@ public:
   llvm::ArrayRef<mlir::Value> getCuts() const { return cuts; }
   /// Whether an earlier kernel needs `value`.
   bool isNeededEarlier(mlir::Value value) const {
-    return neededEarlier.contains(value);
+    return neededEarlier[dataflow->getPlace(value)];
   }
 
 private:
-  Group(Domain domain, IndexMaps &maps, const Surroundings &surroundings)
-      : domain(std::move(domain)), maps(&maps), surroundings(&surroundings) {}
+  Group(Domain domain, IndexMaps &maps, const Dataflow &dataflow)
+      : domain(std::move(domain)), maps(&maps), dataflow(&dataflow) {}
 
   enum class Outcome : uint8_t { Done, Restart, Failed };
 
   bool build();
   Outcome walk();
+  void markNeededEarlier();
   std::optional<Index> split(const Split &wish);
   Node *require(mlir::Value value, Position position, unsigned height);
   bool shouldCut(mlir::Value value, llvm::ArrayRef<Node *> uses) const;
@@ -128,16 +104,16 @@ private:
 
   Domain domain;
   IndexMaps *maps;
-  const Surroundings *surroundings;
+  const Dataflow *dataflow;
   std::vector<Output> outputs;
 
   std::vector<std::unique_ptr<Node>> storage;
   std::vector<Node *> ordered;
   llvm::DenseMap<mlir::Value, std::map<Position, Node *>> nodes;
   /// The values that the walk has still to visit, by their place in the graph.
-  std::map<std::pair<unsigned, unsigned>, mlir::Value> frontier;
+  std::set<unsigned> frontier;
   llvm::SmallVector<mlir::Value> cuts;
-  llvm::DenseSet<mlir::Value> neededEarlier;
+  llvm::BitVector neededEarlier;
 };
 
 } // namespace tilefuse::fusion

@@ -13,6 +13,8 @@ using namespace tilefuse::fusion;
 
 /// Outputs that a group tries to take in. Each try walks the group again.
 static constexpr unsigned maxTries = 64;
+/// Ops outside a group that are searched for a link to another output.
+static constexpr size_t maxDetour = 1024;
 
 static LogicalResult checkDecomposed(Operation &op) {
   bool isSugar = isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp>(op);
@@ -40,39 +42,25 @@ FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph) {
   if (failed(sizes))
     return failure();
 
-  std::unique_ptr<Partition> partition(new Partition(std::move(*sizes)));
-  partition->survey(graph);
-  auto addGroupsFor = [&](ValueRange values) {
-    for (Value value : values)
-      if (partition->surroundings.pending.contains(value))
-        partition->addGroup(value);
-  };
-  for (Operation *op : llvm::reverse(partition->ops)) {
-    addGroupsFor(op->getResults());
-    if (auto attention = dyn_cast<fuse::AttentionOp>(op))
-      partition->addAttention(attention);
-  }
-  addGroupsFor(graph.getArguments());
-  return partition;
+  return std::unique_ptr<Partition>(new Partition(graph, std::move(*sizes)));
 }
 
-void Partition::survey(func::FuncOp graph) {
-  for (Operation &op : graph.front().without_terminator()) {
-    ops.push_back(&op);
-    surroundings.order[&op] = ops.size();
-    unsigned depth = 0;
-    if (!isa<fuse::AttentionOp>(op))
-      for (Value input : getInputs(&op))
-        depth = std::max(depth, surroundings.depth.lookup(input) + 1);
-    for (Value result : op.getResults())
-      surroundings.depth[result] = depth;
-  }
+Partition::Partition(func::FuncOp graph, fuse::Sizes sizes)
+    : sizes(std::move(sizes)), dataflow(graph.front()) {
   for (auto [index, value] :
        llvm::enumerate(graph.front().getTerminator()->getOperands())) {
     if (maps.isEmpty(value) || writeDirectly(value, index))
       continue;
     destinations[value].push_back(index);
-    surroundings.pending.insert(value);
+    dataflow.pending.insert(dataflow.getPlace(value));
+  }
+  for (unsigned place = dataflow.size(); place-- > 0;) {
+    Value value = dataflow.getValue(place);
+    if (dataflow.isPending(value))
+      addGroup(value);
+    if (auto attention = value.getDefiningOp<fuse::AttentionOp>();
+        attention && value == attention.getOutput())
+      addAttention(attention);
   }
 }
 
@@ -114,9 +102,9 @@ bool Partition::writeDirectly(Value returned, unsigned index) {
 
 void Partition::requireInMemory(Value value) {
   if (value.getDefiningOp<fuse::AttentionOp>())
-    surroundings.awaited.insert(value);
+    dataflow.awaited.insert(dataflow.getPlace(value));
   else if (!isGiven(value) && !maps.isEmpty(value))
-    surroundings.pending.insert(value);
+    dataflow.pending.insert(dataflow.getPlace(value));
 }
 
 /// Looks through rearrangements for a tensor that is in memory anyway. Failing
@@ -124,8 +112,7 @@ void Partition::requireInMemory(Value value) {
 Alias Partition::locate(Value tensor) {
   Position own = maps.space.makePosition(maps.getShape(tensor));
   Alias alias = {tensor, own, own}, toStore = alias;
-  while (!isGiven(alias.buffer) &&
-         !surroundings.pending.contains(alias.buffer)) {
+  while (!isGiven(alias.buffer) && !dataflow.isPending(alias.buffer)) {
     Operation *op = alias.buffer.getDefiningOp();
     if (!isRearrangement(op) || maps.isEmpty(alias.buffer) ||
         !isa<TensorType>(op->getOperand(0).getType()))
@@ -143,7 +130,7 @@ Alias Partition::locate(Value tensor) {
 void Partition::addAttention(fuse::AttentionOp op) {
   AttentionStep step = {op};
   for (Value result : op->getResults())
-    if (surroundings.awaited.erase(result))
+    if (dataflow.awaited.erase(dataflow.getPlace(result)))
       step.results.push_back(result);
   if (step.results.empty())
     return;
@@ -161,8 +148,9 @@ static size_t countKnown(const PartialPosition &position) {
 }
 
 /// The positions in the group's domain of the values that it reads or computes,
-/// and of those that follow from them.
-DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group) {
+/// and of those that lie between them and `candidates`.
+DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group,
+                                                   ArrayRef<Value> candidates) {
   DenseMap<Value, PartialPosition> positions;
   auto offer = [&](Value value, PartialPosition position) {
     auto [known, isNew] = positions.try_emplace(value, position);
@@ -179,16 +167,21 @@ DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group) {
                                                  : std::nullopt);
     offer(node->value, std::move(position));
   }
-  for (Operation *op : ops) {
-    if (isa<fuse::AttentionOp, fuse::DimOp>(op))
-      continue;
-    Value result = op->getResult(0);
-    if (maps.isEmpty(result) || (!group.isNeededEarlier(result) &&
-                                 !surroundings.pending.contains(result)))
-      continue;
-    for (OpOperand &operand : op->getOpOperands())
+
+  std::set<unsigned> between;
+  SmallVector<Value> queue(candidates);
+  for (size_t next = 0; next < std::min(queue.size(), maxDetour); ++next) {
+    Value value = queue[next];
+    if (!isGiven(value) && isa<TensorType>(value.getType()) &&
+        !maps.isEmpty(value) && !positions.contains(value) &&
+        between.insert(dataflow.getPlace(value)).second)
+      queue.append(getInputs(value.getDefiningOp()));
+  }
+  for (unsigned place : between) {
+    Value value = dataflow.getValue(place);
+    for (OpOperand &operand : value.getDefiningOp()->getOpOperands())
       if (auto known = positions.find(operand.get()); known != positions.end())
-        offer(result, maps.pushForward(operand, known->second));
+        offer(value, maps.pushForward(operand, known->second));
   }
   return positions;
 }
@@ -199,36 +192,41 @@ static size_t countCutReductions(const Group &group) {
   });
 }
 
-void Partition::addGroup(Value output) {
-  Group group = Group::create(output, maps, surroundings);
-  DenseSet<Value> tried = {output};
-  auto grow = [&] {
-    auto candidates =
-        llvm::filter_to_vector(surroundings.pending, [&](Value value) {
-          return !tried.contains(value) &&
-                 (isGiven(value) || !group.isNeededEarlier(value));
-        });
-    if (candidates.empty())
-      return false;
-    DenseMap<Value, PartialPosition> positions = lineUp(group);
-    for (Value candidate : candidates) {
-      if (!positions.contains(candidate) || tried.size() > maxTries)
-        continue;
-      tried.insert(candidate);
-      std::optional<Group> grown =
-          group.withOutput(candidate, positions[candidate]);
-      if (grown && countCutReductions(*grown) <= countCutReductions(group)) {
-        group = std::move(*grown);
-        return true;
-      }
-    }
-    return false;
-  };
-  while (grow()) {
+/// Gives the group one more output, if it can.
+bool Partition::grow(Group &group, DenseSet<Value> &tried) {
+  SmallVector<Value> candidates;
+  for (unsigned place : llvm::reverse(dataflow.pending)) {
+    Value value = dataflow.getValue(place);
+    if (tried.size() + candidates.size() >= maxTries)
+      break;
+    if ((!group.isNeededEarlier(value) || isGiven(value)) &&
+        !tried.contains(value))
+      candidates.push_back(value);
   }
+  if (candidates.empty())
+    return false;
+  DenseMap<Value, PartialPosition> positions = lineUp(group, candidates);
+  for (Value candidate : candidates) {
+    if (!positions.contains(candidate))
+      continue;
+    tried.insert(candidate);
+    std::optional<Group> grown =
+        group.withOutput(candidate, positions[candidate]);
+    if (grown && countCutReductions(*grown) <= countCutReductions(group)) {
+      group = std::move(*grown);
+      return true;
+    }
+  }
+  return false;
+}
 
-  surroundings.pending.remove_if(
-      [&](Value value) { return group.isOutput(value); });
+void Partition::addGroup(Value output) {
+  Group group = Group::create(output, maps, dataflow);
+  DenseSet<Value> tried = {output};
+  while (grow(group, tried)) {
+  }
+  for (const Node *store : group.getStores())
+    dataflow.pending.erase(dataflow.getPlace(store->value));
   for (const Node *node : group.getNodes())
     if (node->kind == Node::Kind::Load)
       requireInMemory(node->value);

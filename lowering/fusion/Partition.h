@@ -53,20 +53,20 @@ public:
   const DirectResult *findDirectResult(mlir::Value value) const;
 
 private:
-  explicit Partition(fuse::Sizes sizes) : sizes(std::move(sizes)) {}
+  Partition(mlir::func::FuncOp graph, fuse::Sizes sizes);
 
-  void survey(mlir::func::FuncOp graph);
   bool writeDirectly(mlir::Value returned, unsigned index);
   void addAttention(fuse::AttentionOp op);
   Alias locate(mlir::Value tensor);
   void addGroup(mlir::Value output);
-  llvm::DenseMap<mlir::Value, PartialPosition> lineUp(const Group &group);
+  llvm::DenseMap<mlir::Value, PartialPosition>
+  lineUp(const Group &group, llvm::ArrayRef<mlir::Value> candidates);
+  bool grow(Group &group, llvm::DenseSet<mlir::Value> &tried);
   void requireInMemory(mlir::Value value);
 
   fuse::Sizes sizes;
   IndexMaps maps{sizes};
-  Surroundings surroundings;
-  std::vector<mlir::Operation *> ops;
+  Dataflow dataflow;
   std::deque<Step> steps;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<unsigned, 1>> destinations;
   llvm::DenseMap<mlir::Value, DirectResult> directResults;

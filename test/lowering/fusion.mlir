@@ -3,10 +3,12 @@
 // RUN:   | FileCheck %s --implicit-check-not=tile.kernel --implicit-check-not=tile.workspace \
 // RUN:       --implicit-check-not=tile.load --implicit-check-not=tile.reduce \
 // RUN:       --implicit-check-not=tile.store
+// DEFINE: %{check} = tilefuse run %s --check --function
 
 module attributes {tile.target = "sm_90a"} {
 
 // The row is read once, and the sum is stored before the reduction.
+// RUN: %{check} residual
 // CHECK-LABEL: func @residual
 // CHECK: tile.kernel "residual_k0"
 // CHECK-SAME: summary = "arith.addf (line [[#@LINE+7]]), fuse.rms_norm (line [[#@LINE+8]])"
@@ -23,6 +25,7 @@ func.func @residual(%x: tensor<?x4096xbf16>, %r: tensor<?x4096xbf16>, %w: tensor
 
 // Independent reductions share an exchange, and row statistics are outputs
 // like any other, even where they come last.
+// RUN: %{check} statistics
 // CHECK-LABEL: func @statistics
 // CHECK: tile.kernel
 // CHECK: tile.load
@@ -39,6 +42,7 @@ func.func @statistics(%x: tensor<?x512xf32>) -> (tensor<?x512xf32>, tensor<?xf32
 }
 
 // The batch is a quotient of the row, and the width stays a vector axis.
+// RUN: %{check} per_batch_scale
 // CHECK-LABEL: func @per_batch_scale
 // CHECK: tile.kernel
 // CHECK: %[[BATCH:.*]] = arith.divui
@@ -58,6 +62,7 @@ func.func @per_batch_scale(%x: tensor<?x?x2048xf16>, %scale: tensor<?x2048xf16>)
 
 // The flat output is split into heads. Each half is read again through an
 // aligned view, whose extent hides the other half.
+// RUN: %{check} rotated_heads
 // CHECK-LABEL: func @rotated_heads
 // CHECK-DAG: offset %c4096_i64 {{.*}} -> !tile.view<?x32x128xbf16, strides [?, 128, 1], align 16>
 // CHECK-DAG: offset %c4096_i64 {{.*}} -> !tile.view<?x32x64xbf16, strides [?, 128, 1], align 16>
@@ -80,6 +85,7 @@ func.func @rotated_heads(%qkv: tensor<?x12288xbf16>) -> tensor<?x4096xbf16> {
 }
 
 // Queries and keys have different numbers of heads, but the same rows.
+// RUN: %{check} queries_and_keys
 // CHECK-LABEL: func @queries_and_keys
 // CHECK: tile.kernel
 // CHECK-COUNT-2: tile.load
@@ -94,6 +100,7 @@ func.func @queries_and_keys(%qkv: tensor<?x48x128xbf16>) -> (tensor<?x32x128xbf1
 }
 
 // One reduction runs over the whole row, and the next over a part of it.
+// RUN: %{check} group_maxima
 // CHECK-LABEL: func @group_maxima
 // CHECK: tile.kernel
 // CHECK: tile.load
@@ -109,6 +116,7 @@ func.func @group_maxima(%x: tensor<?x4096xf32>) -> (tensor<?x4096xf32>, tensor<?
 }
 
 // The output is narrower than the row that is reduced.
+// RUN: %{check} gated_halves
 // CHECK-LABEL: func @gated_halves
 // CHECK: tile.kernel {{.*}} columns = 4096
 // CHECK-COUNT-3: tile.load
@@ -123,6 +131,7 @@ func.func @gated_halves(%x: tensor<?x4096xf16>) -> tensor<?x2048xf16> {
 }
 
 // A gathered row is a coordinate, and the table's own bounds give the zeros.
+// RUN: %{check} embedding
 // CHECK-LABEL: func @embedding
 // CHECK: tile.kernel
 // CHECK: %[[ID:.*]] = tile.load %arg1[{{.*}} -> i64
@@ -137,6 +146,7 @@ func.func @embedding(%table: tensor<1000x2048xf16>, %ids: tensor<?xi64>) -> tens
 }
 
 // The reshape after the concatenation splits the axis of both inputs.
+// RUN: %{check} repacked
 // CHECK-LABEL: func @repacked
 // CHECK: tile.kernel {{.*}} columns = 64
 // CHECK-COUNT-2: tile.load {{.*}} align 16>
@@ -150,6 +160,7 @@ func.func @repacked(%q: tensor<?x8x64xf32>, %v: tensor<?x128xf32>) -> tensor<?x6
 }
 
 // No split of the axes makes this reshape linear.
+// RUN: %{check} tangled
 // CHECK-LABEL: func @tangled
 // CHECK: tile.kernel
 // CHECK-DAG: arith.divui {{.*}} tensor<{{.*}}xi64>
@@ -162,6 +173,7 @@ func.func @tangled(%x: tensor<?x3x5xf32>) -> tensor<?x5x3xf32> {
 }
 
 // The contiguous axis stays last in the tile, in blocks.
+// RUN: %{check} leading_axis
 // CHECK-LABEL: func @leading_axis
 // CHECK: tile.kernel
 // CHECK: scf.for
@@ -173,6 +185,7 @@ func.func @leading_axis(%x: tensor<?x512xf32>) -> tensor<512xf32> {
   return %y : tensor<512xf32>
 }
 
+// RUN: %{check} argument_twice
 // CHECK-LABEL: func @argument_twice
 // CHECK: tile.kernel {{.*}}summary = "copy"
 // CHECK: tile.load
@@ -182,6 +195,7 @@ func.func @argument_twice(%x: tensor<?xi1>) -> (tensor<?xi1>, tensor<?xi1>) {
   return %x, %x : tensor<?xi1>, tensor<?xi1>
 }
 
+// RUN: %{check} empty
 // CHECK-LABEL: func @empty
 // CHECK-NEXT: return
 func.func @empty(%x: tensor<3x0x2520xf32>) -> tensor<3x0x2520xf32> {

@@ -1,10 +1,12 @@
 // What becomes several kernels, and what passes between them.
 // RUN: tilefuse-opt %s --fuse-decompose --fuse-simplify --fuse-to-tile \
 // RUN:   | FileCheck %s --implicit-check-not=tile.kernel --implicit-check-not=tile.workspace
+// DEFINE: %{check} = tilefuse run %s --check --function
 
 module attributes {tile.target = "sm_90a"} {
 
 // Rows and columns cannot both be swept. Only statistics are stored.
+// RUN: %{check} rows_and_columns
 // CHECK-LABEL: func @rows_and_columns
 // CHECK: tile.workspace{{.*}} !tile.view<256xf32
 // CHECK: tile.kernel "rows_and_columns_k0"
@@ -16,6 +18,7 @@ func.func @rows_and_columns(%x: tensor<?x256xf32>) -> tensor<?x256xf32> {
 }
 
 // Fusing these would leave all the work to one workgroup.
+// RUN: %{check} total_of_row_maxima
 // CHECK-LABEL: func @total_of_row_maxima
 // CHECK: tile.workspace{{.*}} !tile.view<?xf32
 // CHECK: tile.kernel {{.*}}summary = "fuse.reduce (line [[#@LINE+3]])"
@@ -27,6 +30,7 @@ func.func @total_of_row_maxima(%x: tensor<?x256xf32>) -> tensor<f32> {
 }
 
 // Packed operands and a [batch, length, heads * dim] result need no copy.
+// RUN: %{check} packed
 // CHECK-LABEL: func @packed
 // CHECK-COUNT-3: tile.view %arg0 {{.*}} -> !tile.view<2x8x?x64xf16, strides [?, 64, ?, 1], align 16>
 // CHECK: tile.view %arg1 {{.*}} -> !tile.view<2x8x?x64xf16, strides [?, 64, ?, 1], align 16>
@@ -45,6 +49,7 @@ func.func @packed(%qkv: tensor<2x?x1536xf16>) -> tensor<2x?x512xf16> {
 }
 
 // A view promises only the alignment that its offset allows.
+// RUN: %{check} shifted
 // CHECK-LABEL: func @shifted
 // CHECK: tile.view %arg0 {{.*}} -> !tile.view<2x8x?x64xf16, strides [?, ?, ?, 1], align 4>
 // CHECK: tile.kernel
@@ -56,6 +61,7 @@ func.func @shifted(%x: tensor<2x8x?x128xf16>) -> tensor<2x8x?x64xf16> {
 }
 
 // The first norm is a result, so attention and the last kernel read it there.
+// RUN: %{check} block
 // CHECK-LABEL: func @block
 // CHECK: tile.kernel "block_k0" {{.*}}summary = "fuse.rms_norm
 // CHECK: tile.store {{.*}} %arg2[
@@ -74,6 +80,7 @@ func.func @block(%x: tensor<2x8x?x64xf16>) -> (tensor<2x8x?x64xf16>, tensor<2x8x
 }
 
 // A computed bias is stored before its broadcast, which becomes zero strides.
+// RUN: %{check} computed_bias
 // CHECK-LABEL: func @computed_bias
 // CHECK: %[[BIAS:.*]] = tile.workspace{{.*}} !tile.view<128xf32
 // CHECK: tile.kernel {{.*}}summary = "math.log

@@ -1,0 +1,56 @@
+#include "lowering/fusion/Dataflow.h"
+
+#include "dialect/fuse/Ops.h"
+#include "lowering/fusion/IndexMaps.h"
+
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::fusion;
+
+bool fusion::isGiven(Value value) {
+  return isa<TensorType>(value.getType()) &&
+         (isa<BlockArgument>(value) ||
+          value.getDefiningOp<fuse::AttentionOp>());
+}
+
+SmallVector<Value> fusion::getInputs(Operation *op) {
+  if (isa<fuse::DimOp, fuse::IotaOp>(op))
+    return {};
+  if (isRearrangement(op))
+    return {op->getOperand(0)};
+  llvm::SetVector<Value> inputs(llvm::from_range, op->getOperands());
+  getUsedValuesDefinedAbove(op->getRegions(), inputs);
+  return {inputs.begin(), inputs.end()};
+}
+
+Dataflow::Dataflow(Block &graph) {
+  for (Value argument : graph.getArguments())
+    add(argument, {});
+  for (Operation &op : graph)
+    for (Value result : op.getResults())
+      add(result, getInputs(&op));
+}
+
+void Dataflow::add(Value value, ArrayRef<Value> inputs) {
+  Entry entry = {value, {}, 0};
+  for (Value input : inputs) {
+    entry.inputs.push_back(getPlace(input));
+    if (!isGiven(value))
+      entry.depth = std::max(entry.depth, getDepth(input) + 1);
+  }
+  places[value] = size();
+  entries.push_back(std::move(entry));
+}
+
+void Dataflow::markAncestors(unsigned place, llvm::BitVector &marked) const {
+  SmallVector<unsigned> worklist = {place};
+  while (!worklist.empty()) {
+    for (unsigned input : entries[worklist.pop_back_val()].inputs) {
+      if (!marked[input])
+        worklist.push_back(input);
+      marked.set(input);
+    }
+  }
+}

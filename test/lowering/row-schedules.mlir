@@ -1,0 +1,74 @@
+// The tiles and threads that row kernels get on each target.
+// DEFINE: %{lower} = tilefuse-opt --fuse-decompose --fuse-simplify --fuse-to-tile
+// RUN: sed s/TARGET/sm_90a/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,GPU,HOPPER --implicit-check-not=scf.for
+// RUN: sed s/TARGET/gfx942/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,GPU,AMD,LOOP --implicit-check-not=scf.for
+// RUN: sed s/TARGET/host/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,HOST,LOOP --implicit-check-not=scf.for
+// RUN: sed 's/TARGET/sm_90a/; s/rows = 4/rows = 4096/' %s | not %{lower} 2>&1 | FileCheck %s --check-prefix=HUGE
+
+// HUGE: error: the schedule gives each thread {{[0-9]+}} elements of a row kernel's tile, but sm_90a allows 512
+
+module attributes {tile.target = "TARGET"} {
+
+// Several short rows share a warp.
+// ALL-LABEL: func @narrow
+// HOPPER: <rows = 32, columns = 128, vector = 8, warps = 8, row_threads = 8, cluster = 1>
+// AMD: <rows = 32, columns = 128, vector = 8, warps = 4, row_threads = 8, cluster = 1>
+// HOST: <rows = 32, columns = 128>
+func.func @narrow(%x: tensor<?x128xbf16>) -> tensor<?x128xbf16> {
+  %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<?x128xbf16>
+  return %y : tensor<?x128xbf16>
+}
+
+// Few rows make a shorter tile, but as many threads share a row.
+// ALL-LABEL: func @few_rows
+// HOPPER: <rows = 4, columns = 128, vector = 8, warps = 1, row_threads = 8, cluster = 1>
+func.func @few_rows(%x: tensor<3x128xbf16>) -> tensor<3x128xbf16> {
+  %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<3x128xbf16>
+  return %y : tensor<3x128xbf16>
+}
+
+// Padding is masked out of the reduction.
+// ALL-LABEL: func @padded
+// GPU: columns = 1024, vector = 1,
+// GPU: arith.cmpi slt
+// GPU: arith.select
+// HOST: columns = 1023>
+// HOST-NOT: arith.select
+// ALL: tile.reduce max
+func.func @padded(%x: tensor<?x1023xf32>) -> tensor<?xf32> {
+  %y = fuse.reduce max %x over [1] : tensor<?x1023xf32> -> tensor<?xf32>
+  return %y : tensor<?xf32>
+}
+
+// Only a cluster holds this row. Other targets read it twice.
+// ALL-LABEL: func @wide
+// HOPPER: columns = 65536, {{.*}} cluster = {{[248]}}>
+// LOOP: scf.for
+// ALL: tile.reduce sum
+// LOOP: scf.for
+// ALL: tile.store
+func.func @wide(%x: tensor<?x65536xbf16>) -> tensor<?x65536xbf16> {
+  %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<?x65536xbf16>
+  return %y : tensor<?x65536xbf16>
+}
+
+// ALL-LABEL: func @widest
+// ALL: scf.for {{.*}} iter_args
+// ALL: tile.reduce sum
+// ALL: scf.for
+func.func @widest(%x: tensor<?x1048576xf32>) -> tensor<?x1048576xf32> {
+  %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<?x1048576xf32>
+  return %y : tensor<?x1048576xf32>
+}
+
+// ALL-LABEL: func @overridden
+// GPU: <rows = 4, columns = 512, vector = 2, warps = 2, row_threads = 32, cluster = 1>
+// HOST: <rows = 4, columns = 512>
+// ALL-COUNT-2: scf.for
+func.func @overridden(%x: tensor<?x4096xbf16>) -> tensor<?x4096xbf16> attributes {
+    tile.schedule = #tile.schedule<rows = 4, columns = 512, vector = 2, warps = 2, row_threads = 32>} {
+  %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<?x4096xbf16>
+  return %y : tensor<?x4096xbf16>
+}
+
+}

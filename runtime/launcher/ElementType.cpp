@@ -2,9 +2,7 @@
 
 #include "runtime/launcher/Status.h"
 
-#include <algorithm>
 #include <bit>
-#include <cmath>
 
 namespace tilefuse {
 namespace {
@@ -21,28 +19,6 @@ constexpr NamedType namedTypes[] = {
     {"i16", {kDLInt, 16, 1}},     {"i32", {kDLInt, 32, 1}},
     {"i64", {kDLInt, 64, 1}},
 };
-
-/// Rounds straight from the double, since going through f32 would round twice.
-int64_t encodeSixteenBits(double value, int fractionBits) {
-  const int exponentBits = 15 - fractionBits;
-  const int minExponent = 2 - (1 << (exponentBits - 1));
-  const int64_t sign = std::signbit(value) ? 0x8000 : 0;
-  const int64_t infinity = ((int64_t{1} << exponentBits) - 1) << fractionBits;
-  if (std::isnan(value))
-    return sign | infinity | int64_t{1} << (fractionBits - 1);
-  if (std::isinf(value))
-    return sign | infinity;
-  if (value == 0)
-    return sign;
-  const int exponent = std::max(std::ilogb(value), minExponent);
-  // A normal number's leading one lands in the exponent field and makes up its
-  // bias, as does a carry out of the fraction.
-  const int64_t significand =
-      std::llrint(std::ldexp(std::fabs(value), fractionBits - exponent));
-  const int64_t bits =
-      (int64_t{exponent - minExponent} << fractionBits) + significand;
-  return sign | std::min(bits, infinity);
-}
 
 } // namespace
 
@@ -73,9 +49,7 @@ bool fitsInteger(int64_t value, DLDataType type) {
 int64_t encodeFloat(double value, DLDataType type) {
   if (type.bits == 64)
     return std::bit_cast<int64_t>(value);
-  if (type.bits == 32)
-    return std::bit_cast<uint32_t>(static_cast<float>(value));
-  return encodeSixteenBits(value, type.code == kDLBfloat ? 7 : 10);
+  return std::bit_cast<uint32_t>(static_cast<float>(value));
 }
 
 } // namespace tilefuse

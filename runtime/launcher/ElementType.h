@@ -29,7 +29,7 @@ inline int64_t getByteSize(DLDataType type) { return type.bits / 8; }
 
 bool fitsInteger(int64_t value, DLDataType type);
 
-/// The bits of `value` rounded to nearest even in a floating-point type.
+/// The bits of `value` as an f32 or an f64.
 int64_t encodeFloat(double value, DLDataType type);
 
 } // namespace tilefuse

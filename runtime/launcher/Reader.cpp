@@ -220,6 +220,9 @@ private:
     operand.name = text(field(json, "name"));
     operand.type = type(json);
     operand.isTensor = json.contains("shape");
+    require(operand.isTensor || !isFloat(operand.type) ||
+                operand.type.bits >= 32,
+            "a scalar has a 16-bit float type");
     if (operand.isTensor)
       for (std::optional<int64_t> extent : pattern(json, "shape", 0))
         operand.shape.push_back(extent.value_or(TILEFUSE_DYNAMIC));

@@ -159,7 +159,7 @@ private:
   [[noreturn]] void serve(Worker &worker) {
     auto isPosted = [&] { return epoch != worker.seenEpoch; };
     while (true) {
-      if (worker.index >= helpers || !spinUntil(isPosted)) {
+      if (worker.index + 1 >= getThreadCount() || !spinUntil(isPosted)) {
         ++sleepers;
         sleepUntil(jobPosted, isPosted);
         --sleepers;

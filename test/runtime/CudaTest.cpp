@@ -1,0 +1,146 @@
+// What the launcher asks of the CUDA driver.
+#include "test/runtime/Handwritten.h"
+
+#include <bit>
+#include <thread>
+
+namespace tilefuse::test {
+namespace {
+
+using CudaTest = Handwritten;
+using Numbers = std::vector<int64_t>;
+using Sizes = std::vector<uint64_t>;
+
+TEST_F(CudaTest, LaunchesKernelsInOrderOnTheCallersStream) {
+  resize(100, 3);
+  call.stream = at(0x5700);
+  ASSERT_TRUE(succeeds(run()));
+  ASSERT_EQ(fake.launches.size(), 2U);
+  const auto &first = fake.launches[0], &second = fake.launches[1];
+  EXPECT_EQ(first.kernel, "first");
+  EXPECT_EQ(first.image, "cubin");
+  EXPECT_EQ(first.grid, unsigned{FakeCuda::processors});
+  EXPECT_EQ(first.block, 384U);
+  EXPECT_EQ(first.sharedBytes, 200000U);
+  EXPECT_EQ(first.stream, call.stream);
+  EXPECT_EQ(first.parameters,
+            (Numbers{1, workspaceAddress, std::bit_cast<int32_t>(0.5F), -7}));
+  EXPECT_EQ(second.kernel, "second");
+  EXPECT_EQ(second.cluster, 16U);
+  EXPECT_EQ(second.grid, 2U * 16);
+  EXPECT_EQ(second.stream, call.stream);
+  EXPECT_EQ(second.parameters, (Numbers{workspaceAddress, yAddress, 192, 64}));
+}
+
+TEST_F(CudaTest, SkipsKernelWithoutItems) {
+  resize(2, 1);
+  ASSERT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.launches.size(), 1U);
+}
+
+TEST_F(CudaTest, EncodesTensorMapsInnermostFirstAndInBytes) {
+  x.strides = {0, 128, 1};
+  x.byteOffset = 32;
+  ASSERT_TRUE(succeeds(run()));
+  ASSERT_EQ(fake.maps.size(), 1U);
+  EXPECT_EQ(fake.maps[0].address, xAddress + 32);
+  EXPECT_EQ(fake.maps[0].extents, (Sizes{64, 3, 2}));
+  EXPECT_EQ(fake.maps[0].strides, (Sizes{256, 0}));
+  EXPECT_EQ(fake.maps[0].box, (std::vector<uint32_t>{64, 128, 1}));
+  EXPECT_EQ(fake.maps[0].type, 1);
+  EXPECT_EQ(fake.maps[0].swizzle, 3);
+}
+
+TEST_F(CudaTest, RefusesGridBeyondLimitBeforeAnyKernel) {
+  resize(1, int64_t{1} << 28);
+  x.strides = {0, 0, 1};
+  y.data = at(uintptr_t{1} << 40);
+  sums.data = at(uintptr_t{2} << 40);
+  call.workspaceSize = size_t{1} << 30;
+  EXPECT_TRUE(isRefused("kernel second has 268435455 work items"));
+}
+
+TEST_F(CudaTest, UsesTheCurrentContext) {
+  const FakeCuda::Context own{0};
+  FakeCuda::getContexts() = {&own};
+  ASSERT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.launches[0].context, &own);
+}
+
+TEST_F(CudaTest, UsesThePrimaryContextIfNoneIsCurrent) {
+  FakeCuda::getContexts().clear();
+  ASSERT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.launches[0].context, FakeCuda::getPrimaryContext(0));
+  EXPECT_TRUE(FakeCuda::getContexts().empty());
+}
+
+TEST_F(CudaTest, RunsOnADeviceThatIsNotCurrent) {
+  ASSERT_TRUE(succeeds(run()));
+  moveTo({kDLCUDA, 1});
+  ASSERT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.launches.back().context, FakeCuda::getPrimaryContext(1));
+  fake.launchError = 1;
+  EXPECT_TRUE(isRefused("cannot launch kernel first: refused (FAKE)",
+                        TILEFUSE_DEVICE_ERROR));
+  EXPECT_EQ(FakeCuda::getContexts(),
+            std::vector{FakeCuda::getPrimaryContext(0)});
+}
+
+TEST_F(CudaTest, SaysWhyADeviceIsUnusable) {
+  const char *target = nullptr;
+  ASSERT_TRUE(succeeds(tilefuse_device_target(gpu, &target)));
+  EXPECT_STREQ(target, "sm_90a");
+  moveTo({kDLCUDA, 2});
+  EXPECT_TRUE(isRefused("cuda:2 (Fake A100) has compute capability 8.0",
+                        TILEFUSE_UNAVAILABLE));
+  moveTo({kDLCUDA, 3});
+  EXPECT_TRUE(isRefused("there is no cuda:3", TILEFUSE_UNAVAILABLE));
+  moveTo({kDLCUDA, -1});
+  EXPECT_TRUE(isRefused("there is no cuda:-1", TILEFUSE_UNAVAILABLE));
+}
+
+TEST_F(CudaTest, FallsBackToPtx) {
+  fake.refusedImage = "cubin";
+  ASSERT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.launches[0].image, "ptx");
+  module.reset();
+  EXPECT_EQ(fake.loads, 2);
+  EXPECT_EQ(fake.unloads, 2);
+}
+
+TEST_F(CudaTest, FailedLoadGivesTheDriversLogAndCanBeRetried) {
+  fake.refusedImage = "";
+  EXPECT_TRUE(isRefused("invalid image (FAKE)\nline 1: unknown version",
+                        TILEFUSE_DEVICE_ERROR));
+  EXPECT_EQ(fake.loads, fake.unloads);
+  fake.refusedImage = "none";
+  EXPECT_TRUE(succeeds(run()));
+}
+
+TEST_F(CudaTest, PreparedLaunchDoesNotAllocate) {
+  const tilefuse_call *raw = call.describe();
+  ASSERT_TRUE(succeeds(tilefuse_prepare(function, raw)));
+  EXPECT_TRUE(fake.launches.empty());
+  fake.recording = false;
+  const size_t before = countAllocations();
+  const tilefuse_status status = tilefuse_launch(function, raw);
+  EXPECT_EQ(countAllocations(), before);
+  EXPECT_TRUE(succeeds(status));
+  EXPECT_EQ(fake.loads, 1);
+}
+
+TEST_F(CudaTest, ThreadsShareOneLoad) {
+  fake.recording = false;
+  const tilefuse_call *raw = call.describe();
+  std::vector<std::jthread> threads(8);
+  for (std::jthread &thread : threads)
+    thread = std::jthread([&] {
+      for (int i = 0; i < 1000; ++i)
+        ASSERT_TRUE(succeeds(tilefuse_launch(function, raw)));
+    });
+  threads.clear();
+  EXPECT_EQ(fake.loads, 1);
+}
+
+} // namespace
+} // namespace tilefuse::test

@@ -1,0 +1,58 @@
+# Installs tilefuse, then builds and runs the C example as an outside project.
+
+set(work ${BUILD}/test/runtime/package)
+set(prefix ${work}/prefix)
+set(example ${SOURCE}/docs/examples/c)
+file(REMOVE_RECURSE ${work})
+set(ENV{TILEFUSE_CACHE_DIR} ${work}/cache)
+
+function(run)
+  execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
+  set(output "${output}" PARENT_SCOPE)
+endfunction()
+
+run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${prefix} --strip)
+run(${CMAKE_COMMAND} -S ${example} -B ${work}/build -DCMAKE_PREFIX_PATH=${prefix}
+    -DCMAKE_C_COMPILER=${COMPILER} "-DCMAKE_C_FLAGS=-Wall -Wextra -Wpedantic -Werror")
+run(${CMAKE_COMMAND} --build ${work}/build)
+run(${prefix}/bin/tilefuse compile ${example}/rms_norm.mlir --target host --emit bundle
+    -o ${work}/rms_norm.bundle)
+
+foreach(command "with_compiler;${example}/rms_norm.mlir" "with_launcher;${work}/rms_norm.bundle")
+  run(${work}/build/${command})
+  if(NOT output STREQUAL "0.3651 0.7303 1.0954 2.9212\n1.0000 -1.0000 1.0000 -2.0000\n")
+    message(FATAL_ERROR "${command} printed:\n${output}")
+  endif()
+endforeach()
+
+# Both libraries export what the header declares. Only the driver's entry point may be added.
+file(READ ${prefix}/include/tilefuse.h header)
+string(REGEX MATCHALL "tilefuse_[a-z_]+\\(" declared "${header}")
+list(TRANSFORM declared REPLACE "\\(" "")
+list(SORT declared)
+foreach(library tilefuse tilefuse_launcher)
+  set(path ${prefix}/${LIBDIR}/lib${library}.so)
+  run(${NM} --dynamic --defined-only --just-symbols ${path})
+  string(REGEX MATCHALL "[^\n]+" exported "${output}")
+  list(FILTER exported EXCLUDE REGEX "^tilefuse_driver_")
+  list(SORT exported)
+  if(NOT exported STREQUAL declared)
+    message(FATAL_ERROR "lib${library} exports ${exported}\nbut the header has ${declared}")
+  endif()
+  run(${READELF} --dynamic ${path})
+  if(output MATCHES "LLVM|MLIR|libcuda")
+    message(FATAL_ERROR "lib${library} needs a library that users may lack:\n${output}")
+  endif()
+endforeach()
+
+set(launcher ${BUILD}/lib/libtilefuse_launcher.so)
+run(${NM} --demangle ${launcher})
+if(output MATCHES "llvm::|mlir::")
+  message(FATAL_ERROR "the launcher holds LLVM's code")
+endif()
+file(SIZE ${prefix}/${LIBDIR}/libtilefuse_launcher.so bytes)
+if(bytes GREATER 1000000)
+  message(FATAL_ERROR "the launcher has ${bytes} bytes")
+endif()
+
+file(REMOVE_RECURSE ${work})

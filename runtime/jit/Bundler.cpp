@@ -5,6 +5,8 @@
 
 namespace tilefuse {
 
+using namespace runtime;
+
 llvm::Expected<Code> compileCode(Compiler &compiler, size_t function,
                                  size_t variant, llvm::StringRef target) {
   auto compiled = compiler.compile(function, variant, target);

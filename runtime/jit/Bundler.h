@@ -14,8 +14,9 @@ namespace tilefuse {
 class Compiler;
 
 /// What the launcher needs of one variant.
-llvm::Expected<Code> compileCode(Compiler &compiler, size_t function,
-                                 size_t variant, llvm::StringRef target);
+llvm::Expected<runtime::Code> compileCode(Compiler &compiler, size_t function,
+                                          size_t variant,
+                                          llvm::StringRef target);
 
 /// The bytes of a bundle with every variant of every function for each target.
 llvm::Expected<std::string> buildBundle(Compiler &compiler,

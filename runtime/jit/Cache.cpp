@@ -11,7 +11,7 @@
 #include <mutex>
 #include <span>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 std::string findBuildIdNote(const char *notes, size_t size, size_t alignment) {
@@ -126,4 +126,4 @@ void addToCache(const std::string &key, const Sections &entry) {
     writeCacheEntry(key, entry);
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

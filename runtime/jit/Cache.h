@@ -6,7 +6,7 @@
 
 #include <initializer_list>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// A hash of `parts` and of this build of the compiler, in hexadecimal.
 std::string makeCacheKey(std::initializer_list<std::string_view> parts);
@@ -14,6 +14,6 @@ std::string makeCacheKey(std::initializer_list<std::string_view> parts);
 std::optional<Sections> findInCache(const std::string &key);
 void addToCache(const std::string &key, const Sections &entry);
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_JIT_CACHE_H

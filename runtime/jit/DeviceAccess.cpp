@@ -11,6 +11,9 @@
 #include <cstring>
 
 namespace tilefuse {
+
+using namespace runtime;
+
 namespace {
 
 constexpr size_t bufferAlignment = 256;

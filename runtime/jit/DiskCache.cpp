@@ -11,6 +11,9 @@
 #include <unistd.h>
 
 namespace tilefuse {
+
+using namespace runtime;
+
 namespace {
 
 /// An entry names its own key, so that a renamed file is only a miss.

@@ -15,11 +15,11 @@ std::string getCacheDirectory();
 
 /// Nothing if the entry is missing or damaged, or if others could have put it
 /// there.
-std::optional<Sections> readCacheEntry(const std::string &key);
+std::optional<runtime::Sections> readCacheEntry(const std::string &key);
 
 /// Readers see all of the entry or none of it. Failure is silent, since it only
 /// costs a later compile.
-void writeCacheEntry(const std::string &key, const Sections &entry);
+void writeCacheEntry(const std::string &key, const runtime::Sections &entry);
 
 } // namespace tilefuse
 

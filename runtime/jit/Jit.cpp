@@ -5,7 +5,7 @@
 #include "runtime/launcher/Module.h"
 #include "runtime/launcher/Reader.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 Status toCompileError(llvm::Error error) {
@@ -84,4 +84,4 @@ Result<std::unique_ptr<Module>> compileModule(std::string_view source,
   return std::make_unique<Module>(std::move(*signatures), std::move(jit));
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-using namespace tilefuse;
+using namespace tilefuse::runtime;
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 /// The copy engines that aligned variants may use take no larger stride.
@@ -338,4 +338,4 @@ size_t Binding::chooseVariant() const {
   return chosen;
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

@@ -5,7 +5,7 @@
 #include "runtime/launcher/Signature.h"
 #include "runtime/launcher/Status.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// Lives for one API call, in storage on that call's stack. Each step needs
 /// those above it to have succeeded, and allocates only to report an error.
@@ -91,6 +91,6 @@ private:
   bool anyResultElements = false;
 };
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_BINDING_H

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <unistd.h>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -156,4 +156,4 @@ Result<std::string> readFile(const std::string &path) {
   return bytes;
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

@@ -9,7 +9,7 @@
 #include <map>
 #include <optional>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 constexpr uint32_t bundleVersion = 1;
 constexpr int64_t maxBundleSize = int64_t{1} << 32;
@@ -35,6 +35,6 @@ std::optional<Code> findCode(const Sections &sections,
 
 Result<std::string> readFile(const std::string &path);
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_BUNDLE_H

@@ -2,7 +2,7 @@
 
 #include "runtime/launcher/CudaExecutable.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 struct Architecture {
@@ -93,4 +93,4 @@ Result<std::unique_ptr<Executable>> CudaDevice::load(const Plan &plan,
   return executable;
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

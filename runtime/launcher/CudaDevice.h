@@ -7,7 +7,7 @@
 
 #include <atomic>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 class CudaDevice final : public Device {
 public:
@@ -52,6 +52,6 @@ private:
   std::atomic<cuda::Handle> primaryContext = nullptr;
 };
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_CUDADEVICE_H

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <mutex>
 
-namespace tilefuse::cuda {
+namespace tilefuse::runtime::cuda {
 namespace {
 
 Status load(Driver &driver) {
@@ -62,4 +62,4 @@ std::string Driver::getVersionName() const {
   return concat(version / 1000, ".", version % 1000 / 10);
 }
 
-} // namespace tilefuse::cuda
+} // namespace tilefuse::runtime::cuda

@@ -7,7 +7,7 @@
 
 #include <cstdint>
 
-namespace tilefuse::cuda {
+namespace tilefuse::runtime::cuda {
 
 /// Zero is success.
 using Error = int;
@@ -113,6 +113,6 @@ struct Driver {
 #undef TILEFUSE_DECLARE
 };
 
-} // namespace tilefuse::cuda
+} // namespace tilefuse::runtime::cuda
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_CUDADRIVER_H

@@ -6,7 +6,7 @@
 #include <alloca.h>
 #include <bit>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 constexpr int64_t maxGrid = std::numeric_limits<int32_t>::max();
@@ -197,4 +197,4 @@ Status CudaExecutable::launch(const Launch &launch) const {
   return device.inContext([&] { return enqueue(launch); });
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

@@ -4,7 +4,7 @@
 
 #include "runtime/launcher/CudaDevice.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// Holds a CUDA library rather than a module. The driver loads a library into
 /// each context that launches from it, and forgets contexts that are destroyed.
@@ -42,6 +42,6 @@ private:
   void *jitValues[2] = {jitLog, reinterpret_cast<void *>(sizeof jitLog - 1)};
 };
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_CUDAEXECUTABLE_H

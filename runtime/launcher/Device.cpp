@@ -3,7 +3,7 @@
 #include "runtime/launcher/CudaDevice.h"
 #include "runtime/launcher/HostDevice.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 Result<Device *> Device::get(DLDevice device) {
   device = normalizeDevice(device);
@@ -32,4 +32,4 @@ std::string getDeviceName(DLDevice device) {
   }
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

@@ -5,7 +5,7 @@
 #include "runtime/launcher/Plan.h"
 #include "runtime/launcher/Status.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// One variant, compiled for one target.
 struct Code {
@@ -70,6 +70,6 @@ inline bool isSameDevice(DLDevice a, DLDevice b) {
 /// As PyTorch writes it: "cpu", "cuda:1".
 std::string getDeviceName(DLDevice device);
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_DEVICE_H

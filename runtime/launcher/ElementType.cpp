@@ -4,7 +4,7 @@
 
 #include <bit>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 struct NamedType {
@@ -52,4 +52,4 @@ int64_t encodeFloat(double value, DLDataType type) {
   return std::bit_cast<uint32_t>(static_cast<float>(value));
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

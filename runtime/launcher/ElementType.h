@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// kDLBool, which DLPack 0.6 lacks.
 constexpr uint8_t boolTypeCode = 6;
@@ -32,6 +32,6 @@ bool fitsInteger(int64_t value, DLDataType type);
 /// The bits of `value` as an f32 or an f64.
 int64_t encodeFloat(double value, DLDataType type);
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_ELEMENTTYPE_H

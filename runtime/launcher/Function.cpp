@@ -5,7 +5,7 @@
 
 #include <alloca.h>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 /// What the caller must provide so that `planBytes` fit after aligning. Nothing
@@ -200,4 +200,4 @@ Status Function::launch(const tilefuse_call &call) const {
   return {};
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

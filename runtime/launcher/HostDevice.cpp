@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <alloca.h>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 /// A call with fewer elements is over before another thread could wake up.
@@ -89,4 +89,4 @@ Device &getHostDevice() {
   return device;
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

@@ -4,10 +4,10 @@
 
 #include "runtime/launcher/Device.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 Device &getHostDevice();
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_HOSTDEVICE_H

@@ -5,7 +5,7 @@
 
 #include <set>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 class BundleSource final : public CodeSource {
@@ -63,4 +63,4 @@ std::atomic<uint64_t> &getCounter(tilefuse_counter counter) {
   return counters[counter];
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

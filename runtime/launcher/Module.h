@@ -9,7 +9,7 @@
 #include <deque>
 #include <mutex>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 class Binding;
 
@@ -88,6 +88,6 @@ Result<std::unique_ptr<Module>> compileModule(std::string_view source,
 /// The counter behind tilefuse_read_counter.
 std::atomic<uint64_t> &getCounter(tilefuse_counter counter);
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_MODULE_H

@@ -2,7 +2,7 @@
 // that a program can be linked against either library.
 #include "runtime/launcher/Module.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 Result<std::unique_ptr<Module>>
 compileModule(std::string_view /*source*/, const std::string & /*sourceName*/) {
@@ -11,4 +11,4 @@ compileModule(std::string_view /*source*/, const std::string & /*sourceName*/) {
               "a bundle made by `tilefuse compile --emit bundle`");
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

@@ -7,7 +7,7 @@
 
 #include <string>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// A tensor as the GPU's copy engine sees it. Axes are in the graph's order,
 /// and the last has stride 1.
@@ -54,6 +54,6 @@ struct Plan {
   size_t parameterCount = 0;
 };
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_PLAN_H

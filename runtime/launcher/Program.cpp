@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 constexpr Interval everything;
@@ -185,4 +185,4 @@ Program::bound(const std::vector<Interval> &inputs) const {
   return values;
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

@@ -8,7 +8,7 @@
 #include <limits>
 #include <vector>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// The position of an instruction in its program, and so of its value.
 using ValueId = uint32_t;
@@ -68,6 +68,6 @@ struct Program {
   std::vector<Instruction> instructions;
 };
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_PROGRAM_H

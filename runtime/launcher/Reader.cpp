@@ -6,7 +6,7 @@
 
 #include <bit>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 using Json = nlohmann::json;
@@ -349,4 +349,4 @@ Result<Plan> readPlan(std::string_view json, const Signature &signature) {
   return reader.finish(reader.readPlan(parse(json), signature), "launch plan");
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

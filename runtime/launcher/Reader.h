@@ -7,11 +7,11 @@
 #include "runtime/launcher/Signature.h"
 #include "runtime/launcher/Status.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 Result<std::vector<Signature>> readInterface(std::string_view json);
 Result<Plan> readPlan(std::string_view json, const Signature &signature);
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_READER_H

@@ -10,7 +10,7 @@
 #include <string>
 #include <variant>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 // The inputs of a program start with these two. Each operand's follow.
 constexpr size_t processorsInput = 0;
@@ -81,6 +81,6 @@ struct Signature {
   std::vector<Variant> variants;
 };
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_SIGNATURE_H

@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <utility>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// Success, which costs one null pointer, or a code with a message.
 class [[nodiscard]] Status {
@@ -71,12 +71,13 @@ template <typename... Parts>
   return {code, concat(parts...)};
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 /// Returns from the calling function if `expression`, a Status, has failed.
 #define TILEFUSE_TRY(expression)                                               \
   do {                                                                         \
-    if (::tilefuse::Status tried = (expression); tried.failed()) [[unlikely]]  \
+    if (::tilefuse::runtime::Status tried = (expression); tried.failed())      \
+        [[unlikely]]                                                           \
       return tried;                                                            \
   } while (false)
 

@@ -12,7 +12,7 @@
 #include <sched.h>
 #include <thread>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 constexpr size_t maxThreads = 1024;
@@ -272,4 +272,4 @@ void runInParallel(const HostJob &job) {
     runAlone(job);
 }
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime

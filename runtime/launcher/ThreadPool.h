@@ -5,7 +5,7 @@
 
 #include "runtime/launcher/Status.h"
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 
 /// Counts the calling thread too.
 size_t getThreadCount();
@@ -33,6 +33,6 @@ void startThreadPool(size_t scratchBytes);
 void runAlone(const HostJob &job);
 void runInParallel(const HostJob &job);
 
-} // namespace tilefuse
+} // namespace tilefuse::runtime
 
 #endif // TILEFUSE_RUNTIME_LAUNCHER_THREADPOOL_H

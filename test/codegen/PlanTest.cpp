@@ -11,6 +11,9 @@
 using namespace mlir;
 
 namespace tilefuse {
+
+using namespace runtime;
+
 namespace {
 
 using Numbers = std::vector<int64_t>;
@@ -30,8 +33,9 @@ protected:
   static std::string kernelUsing(const std::vector<std::string> &views,
                                  const std::string &type,
                                  const std::string &items = "%c1") {
-    std::string text = "tile.kernel \"k\" items " + items +
-                       " #tile.schedule<warps = 4> {\n^bb0(%item: i64):\n";
+    std::string text =
+        "tile.kernel \"k\" items " + items +
+        " schedule #tile.schedule<warps = 4> {\n^bb0(%item: i64):\n";
     for (const std::string &view : views)
       text += "tile.extent " + view + ", 0 : " + type + "\n";
     return text + "}\n";

@@ -6,7 +6,7 @@
 #include <optional>
 #include <random>
 
-namespace tilefuse {
+namespace tilefuse::runtime {
 namespace {
 
 constexpr int64_t lowest = Interval().low, highest = Interval().high;
@@ -87,4 +87,4 @@ TEST(Arithmetic, BoundOfAQuotientIsTight) {
 }
 
 } // namespace
-} // namespace tilefuse
+} // namespace tilefuse::runtime

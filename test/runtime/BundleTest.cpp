@@ -1,6 +1,6 @@
 #include "test/runtime/Handwritten.h"
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 namespace {
 
 class BundleTest : public Handwritten {
@@ -98,4 +98,4 @@ TEST_F(BundleTest, LauncherSaysThatItCannotCompile) {
 }
 
 } // namespace
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test

@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -113,4 +113,4 @@ TEST_F(Cache, DefaultsToTheXdgFolder) {
 }
 
 } // namespace
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test

@@ -1,7 +1,7 @@
 // What the launcher checks and derives before it runs anything.
 #include "test/runtime/Handwritten.h"
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 namespace {
 
 class CallTest : public Handwritten {
@@ -246,4 +246,4 @@ TEST_F(CallTest, CountsOnlyLaunchesThatSucceed) {
 }
 
 } // namespace
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test

@@ -9,7 +9,7 @@
 
 #if CUDA_VERSION >= 12000
 
-using namespace tilefuse::cuda;
+using namespace tilefuse::runtime::cuda;
 
 namespace {
 

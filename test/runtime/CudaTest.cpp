@@ -4,7 +4,7 @@
 #include <bit>
 #include <thread>
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 namespace {
 
 using CudaTest = Handwritten;
@@ -143,4 +143,4 @@ TEST_F(CudaTest, ThreadsShareOneLoad) {
 }
 
 } // namespace
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test

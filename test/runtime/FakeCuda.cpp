@@ -6,8 +6,8 @@
 #include <deque>
 #include <utility>
 
-using namespace tilefuse::cuda;
-using tilefuse::test::FakeCuda;
+using namespace tilefuse::runtime::cuda;
+using tilefuse::runtime::test::FakeCuda;
 
 namespace {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 
 struct FakeCuda {
   static constexpr int processors = 132;
@@ -50,6 +50,6 @@ struct FakeCuda {
   int loads = 0, unloads = 0;
 };
 
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test
 
 #endif // TILEFUSE_TEST_RUNTIME_FAKECUDA_H

@@ -7,7 +7,7 @@
 #include "test/runtime/FakeCuda.h"
 #include "test/runtime/Support.h"
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 
 class Handwritten : public testing::Test {
 protected:
@@ -73,6 +73,6 @@ protected:
   Tensor &y = call.results[0], &sums = call.results[1];
 };
 
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test
 
 #endif // TILEFUSE_TEST_RUNTIME_HANDWRITTEN_H

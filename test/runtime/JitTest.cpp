@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <thread>
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 namespace {
 
 class Jit : public WithEmptyCache {};
@@ -139,4 +139,4 @@ TEST_F(JitAttention, ChecksSizesAgainstEachOther) {
 }
 
 } // namespace
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <filesystem>
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 
 /// A call of Inputs/norm.mlir, whose input takes every `step`-th element.
 struct NormCall {
@@ -60,6 +60,6 @@ protected:
   std::string source;
 };
 
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test
 
 #endif // TILEFUSE_TEST_RUNTIME_NORMCALL_H

@@ -18,7 +18,7 @@ void *operator new(size_t size, const std::nothrow_t &) noexcept {
 void operator delete(void *pointer) noexcept { std::free(pointer); }
 void operator delete(void *pointer, size_t) noexcept { std::free(pointer); }
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 
 size_t countAllocations() { return allocations; }
 
@@ -102,4 +102,4 @@ bool passesInChildren(int count, const std::function<void()> &work) {
   return passed;
 }
 
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test

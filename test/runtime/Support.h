@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 
 constexpr DLDataType f32{kDLFloat, 32, 1}, bf16{kDLBfloat, 16, 1};
 constexpr DLDevice cpu{kDLCPU, 0}, gpu{kDLCUDA, 0};
@@ -85,6 +85,6 @@ bool passesInChildren(int count, const std::function<void()> &work);
 /// Calls of operator new so far, on all threads and in all libraries.
 size_t countAllocations();
 
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test
 
 #endif // TILEFUSE_TEST_RUNTIME_SUPPORT_H

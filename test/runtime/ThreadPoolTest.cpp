@@ -6,7 +6,7 @@
 #include <sched.h>
 #include <thread>
 
-namespace tilefuse::test {
+namespace tilefuse::runtime::test {
 namespace {
 
 constexpr size_t scratchBytes = 1000;
@@ -92,4 +92,4 @@ TEST_F(ThreadPool, DefaultFollowsEnvironmentThenAffinity) {
 }
 
 } // namespace
-} // namespace tilefuse::test
+} // namespace tilefuse::runtime::test

@@ -80,14 +80,15 @@ public:
   }
 
   /// Predicated rather than branched around, so that a thread's loads are all
-  /// in flight before the first is used.
+  /// in flight before the first is used. Not `.nc`: ptxas moves such loads past
+  /// barriers to their first use, where their latency shows.
   Registers load(Value *pointer, int64_t bytes, Value *wanted,
                  Thread &) override {
     InlinePtx load(builder);
     std::string words =
         load.updates(Registers(divideCeil(bytes, 4), builder.getInt32(0)));
     std::string guard = load.inputs(wanted);
-    return load.emit("@" + guard + " ld.global.nc" + accessSuffix(bytes) + " {" +
+    return load.emit("@" + guard + " ld.global" + accessSuffix(bytes) + " {" +
                      words + "}, [" + load.inputs(pointer) + "];");
   }
 

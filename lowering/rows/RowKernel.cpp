@@ -59,6 +59,7 @@ static RowWork describeWork(const Group &group, const Columns &columns) {
 
   bool hasAccess = false;
   for (const Node *node : group.getNodes()) {
+    work.reductions = std::max(work.reductions, node->height);
     if (!node->isAccess() || !variesByColumn(*node, columns) ||
         !node->variesOver(columns.rows))
       continue;

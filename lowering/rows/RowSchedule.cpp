@@ -141,9 +141,13 @@ RowSharing::RowSharing(const RowWork &work, const Chip &chip,
       if (spread())
         return;
     }
-    // The row is read again for each reduction, by a cluster if there is one.
-    cluster = overrides.cluster.value_or(chip.maxCluster);
-    threads = overrides.rowThreads.value_or(2 * usualThreads);
+    // The row is read again for each reduction, mostly from the nearest cache.
+    // Threads are added until it takes two turns, or there are no more.
+    int64_t wanted = divideCeilSigned(*width, 2 * usualShare);
+    cluster = overrides.cluster.value_or(std::clamp<int64_t>(
+        bit_floor<uint64_t>(wanted / usualThreads), 1, chip.maxCluster));
+    threads = overrides.rowThreads.value_or(
+        wanted < 2 * usualThreads * cluster ? usualThreads : 2 * usualThreads);
     part = takeColumns(work, usualShare * threads * cluster);
     return;
   }
@@ -173,9 +177,22 @@ bool RowSharing::spread() {
   int64_t fullShare = std::max(256 / bytes, heavyShare);
   if (overrides.rowThreads || overrides.warps || overrides.cluster)
     fullShare *= 2;
-  return grow(threads, std::min(usualThreads, most), lightShare) ||
-         grow(threads, most, heavyShare) ||
-         grow(cluster, mostCluster, heavyShare) || getShare() <= fullShare;
+  if (grow(threads, std::min(usualThreads, most), lightShare) ||
+      getShare() <= heavyShare)
+    return true;
+  // A large workgroup with heavy shares would have a multiprocessor to itself,
+  // and nothing would load while it reduces.
+  int64_t usual = threads;
+  if (grow(threads, most, lightShare))
+    return true;
+  threads = usual;
+  // With few bytes to move, a cluster's exchanges in a row cannot be hidden
+  // behind the little that fits in registers. Reading again is faster then.
+  if (work.reductions > 1 && work.loadedBytes <= 2 && mostCluster > 1 &&
+      !overrides.cluster)
+    return getShare() <= fullShare;
+  return grow(cluster, mostCluster, heavyShare) ||
+         grow(threads, most, heavyShare) || getShare() <= fullShare;
 }
 
 RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,

@@ -145,7 +145,9 @@ RowSharing::RowSharing(const RowWork &work, const Chip &chip,
     // Threads are added until it takes two turns, or there are no more.
     int64_t wanted = divideCeilSigned(*width, 2 * usualShare);
     cluster = overrides.cluster.value_or(std::clamp<int64_t>(
-        bit_floor<uint64_t>(wanted / usualThreads), 1, chip.maxCluster));
+        wanted < 4 * usualThreads ? 1
+                                  : bit_floor<uint64_t>(wanted / usualThreads),
+        1, chip.maxCluster));
     threads = overrides.rowThreads.value_or(
         wanted < 2 * usualThreads * cluster ? usualThreads : 2 * usualThreads);
     part = takeColumns(work, usualShare * threads * cluster);

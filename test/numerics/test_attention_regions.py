@@ -198,27 +198,48 @@ def test_masked_blocks_are_skipped(device, variant):
     expect(out[:, :, far], lambda *given: case.formula(*given)[0][:, :, far], [q, k, v, *captured])
 
 
-class Allocations(TorchFunctionMode):
-    """Adds up the bytes of the tensors that PyTorch functions return."""
+@cases("dtype", [bf16, f32])
+@cases("variant", ["dense", "block_sparse", "key_flags"])
+def test_more_key_blocks_than_a_summary_has_entries(device, variant, dtype):
+    def open_few_keys(q, k, v, keep):
+        keep &= torch.rand(keep.shape) < 20 / keep.shape[-1]
+        keep[..., -2:] = True
 
-    total = 0
+    case = Attention(variant, dtype, 16, batch=1, heads=1, queries=5, keys=200003)
+    case.check(device, open_few_keys)
 
+
+class WorkspaceRequest(Exception):
+    """Holds the number of bytes."""
+
+
+class StopAtAllocation(TorchFunctionMode):
     def __torch_function__(self, function, types, arguments=(), keywords=None):
-        result = function(*arguments, **(keywords or {}))
-        if torch.is_tensor(result):
-            self.total += result.untyped_storage().nbytes()
-        return result
+        if function is torch.Tensor.new_empty:
+            raise WorkspaceRequest(*arguments[1])
+        return function(*arguments, **(keywords or {}))
 
 
-@cases("variant", ["causal", "documents", "padding", "block_sparse"])
+def measure_workspace(device, variant, length):
+    """Stops the call when it asks for workspace, so that a long one does not run."""
+    case = Attention(variant, dim=16, batch=1, heads=1, queries=1, lse=False)
+    captured = [value.to(device) for value in case.draw()[3:]]
+    x, out = torch.empty(2, 1, 1, length, 16, dtype=bf16, device=device)
+    try:
+        with StopAtAllocation():
+            case.function(x, x, x, *captured, out=out)
+    except WorkspaceRequest as request:
+        return request.args[0]
+    return 0
+
+
+def test_mask_of_positions_needs_no_workspace(device):
+    assert measure_workspace(device, "window", 2048) == 0
+
+
+@cases("variant", ["documents", "key_flags", "block_sparse", "dense"])
 def test_workspace_is_linear_in_the_length(device, variant):
-    def measure(length):
-        case = Attention(variant, dim=16, batch=1, heads=1, queries=length, lse=False)
-        arguments = [value.to(device) for value in case.draw()]
-        with Allocations() as allocations:
-            out = case.function(*arguments)
-        assert out.cpu().isfinite().all()
-        assert allocations.total >= out.nbytes
-        return allocations.total - out.nbytes
-
-    assert measure(16384) <= 8 * measure(2048) + 1024
+    assert measure_workspace(device, variant, 2048) > 0
+    short, long = (measure_workspace(device, variant, length) for length in (2**18, 2**21))
+    assert long <= 8 * short + 1024
+    assert long <= 2**21 * 64

@@ -258,5 +258,5 @@ def test_without_ptxas(gpu, tmp_path):
     """
     finish(start(script, TILEFUSE_PTXAS="none", TILEFUSE_CACHE_DIR=str(tmp_path)))
     entries = [entry.read_bytes() for entry in tmp_path.rglob("*") if entry.is_file()]
-    assert len(entries) == 2
+    assert sum(b".target sm_90a" in entry for entry in entries) == 2
     assert not any(b"\x7fELF" in entry for entry in entries)

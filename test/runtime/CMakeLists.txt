@@ -33,3 +33,8 @@ add_test(NAME package COMMAND ${CMAKE_COMMAND}
   -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR} -DLIBDIR=${CMAKE_INSTALL_LIBDIR}
   -DCOMPILER=${CMAKE_C_COMPILER} -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/PackageTest.cmake)
+
+# Only so that clang-tidy and editors know how the example compiles.
+add_library(tilefuse-c-example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/docs/examples/c/main.c)
+target_include_directories(tilefuse-c-example
+  PRIVATE ${PROJECT_SOURCE_DIR}/runtime ${DLPACK_INCLUDE_DIR})

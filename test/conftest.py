@@ -13,7 +13,6 @@ SCRATCH_VARIABLE = "TILEFUSE_TEST_SCRATCH"
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
-
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the slow cases")
     parser.addoption(

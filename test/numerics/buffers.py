@@ -15,9 +15,6 @@ def as_bits(tensor):
     return tensor.view(INTEGERS[tensor.element_size()])
 
 
-
-
-
 class Guarded:
     """A copy of a host tensor on a device, with equal strides and alignment."""
 
@@ -58,7 +55,7 @@ class Output(Guarded):
 
     def __init__(self, like, device):
         super().__init__(like, CANARY_BYTE)
-        
+
         as_bits(self.view(self.before)).fill_(POISON)
         self.send(device)
 

@@ -41,7 +41,7 @@ BINARY = {
     "arith.subf": torch.sub,
     "arith.mulf": torch.mul,
     "arith.divf": torch.div,
-        # PyTorch's fmod gives NaN where the quotient overflows.
+    # PyTorch's fmod gives NaN where the quotient overflows.
     "arith.remf": lambda x, y: torch.from_numpy(np.fmod(x.numpy(), y.numpy())),
     "arith.maximumf": torch.maximum,
     "arith.minimumf": torch.minimum,
@@ -89,9 +89,6 @@ def require(name, wrong, actual, reference, arguments):
     if wrong.any():
         given = ", ".join(f"{value[wrong][0].item():.9g}" for value in arguments)
         fail(f"{name}({given}) is {describe('wrong', wrong[None], actual[None], reference[None])}")
-
-
-
 
 
 def check_exactly(device, expected, arguments):

@@ -80,9 +80,12 @@ static DenseMap<Value, double> findUnits(func::FuncOp graph) {
         isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp, fuse::ReduceOp,
             fuse::AttentionOp>(op) ||
         (fuse::isElementwise(&op) && !isa<arith::ExtFOp, arith::SelectOp>(op));
+    // Attention's log-sum-exp is only as good as its output: for 16-bit
+    // tensors, kernels approximate the math in a score region.
+    double own =
+        rounds ? getUnit(ElementType::of(op.getResult(0).getType())) : 0;
     for (Value result : op.getResults())
-      units[result] = std::max(
-          inherited, rounds ? getUnit(ElementType::of(result.getType())) : 0);
+      units[result] = std::max(inherited, own);
   }
   return units;
 }

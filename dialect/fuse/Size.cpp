@@ -235,6 +235,19 @@ Size Size::getRhs() const {
                                : Size(term.coefficient);
 }
 
+bool Size::isNeverNegative() const {
+  switch (getKind()) {
+  case Kind::Constant:
+    return !tooLarge && getConstant() >= 0;
+  case Kind::Dimension:
+    return true;
+  case Kind::Max:
+    return getLhs().isNeverNegative() || getRhs().isNeverNegative();
+  default:
+    return getLhs().isNeverNegative() && getRhs().isNeverNegative();
+  }
+}
+
 Size Size::substitute(
     llvm::function_ref<Size(unsigned, unsigned)> value) const {
   auto substituteFactor = [&](const Factor &factor) {

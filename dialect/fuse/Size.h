@@ -69,6 +69,9 @@ public:
   /// long. Such a size means nothing, and Sizes::analyze refuses the graph.
   bool isTooLarge() const { return tooLarge; }
 
+  /// Whether that follows from the fact that no dimension is negative.
+  bool isNeverNegative() const;
+
   /// Replaces each dimension. With constants this evaluates the formula.
   Size substitute(
       llvm::function_ref<Size(unsigned argument, unsigned axis)> value) const;

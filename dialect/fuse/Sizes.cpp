@@ -46,20 +46,6 @@ bool SizeCondition::holds(int64_t actualValue, int64_t expectedValue) const {
   llvm_unreachable("unknown kind of condition");
 }
 
-/// Proves what it can from the fact that no dimension is negative.
-static bool isNeverNegative(const Size &size) {
-  switch (size.getKind()) {
-  case Size::Kind::Constant:
-    return size.getConstant() >= 0;
-  case Size::Kind::Dimension:
-    return true;
-  case Size::Kind::Max:
-    return isNeverNegative(size.getLhs()) || isNeverNegative(size.getRhs());
-  default:
-    return isNeverNegative(size.getLhs()) && isNeverNegative(size.getRhs());
-  }
-}
-
 static bool alwaysHolds(Relation kind, const Size &actual,
                         const Size &expected) {
   switch (kind) {
@@ -68,9 +54,9 @@ static bool alwaysHolds(Relation kind, const Size &actual,
   case Relation::MultipleOf:
     return actual == expected || actual.divideExactly(expected).has_value();
   case Relation::AtMost:
-    return isNeverNegative(expected - actual);
+    return (expected - actual).isNeverNegative();
   case Relation::AtLeast:
-    return isNeverNegative(actual - expected);
+    return (actual - expected).isNeverNegative();
   }
   llvm_unreachable("unknown kind of condition");
 }

@@ -67,22 +67,8 @@ std::vector<Size> fusion::getExtents(ArrayRef<const Atom *> atoms) {
   return extents;
 }
 
-static bool isNeverNegative(const Size &size) {
-  switch (size.getKind()) {
-  case Size::Kind::Constant:
-    return *size.getConstant() >= 0;
-  case Size::Kind::Dimension:
-    return true;
-  case Size::Kind::Max:
-    return isNeverNegative(size.getLhs()) || isNeverNegative(size.getRhs());
-  default:
-    return isNeverNegative(size.getLhs()) && isNeverNegative(size.getRhs());
-  }
-}
-
 bool fusion::isAtMost(const Size &lhs, const Size &rhs) {
-  Size difference = rhs - lhs;
-  return !difference.isTooLarge() && isNeverNegative(difference);
+  return (rhs - lhs).isNeverNegative();
 }
 
 static bool isAxisTerm(const Index::Term &term) {

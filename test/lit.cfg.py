@@ -1,5 +1,6 @@
 # ruff: noqa: F821 (lit defines `config`)
 import os
+import sys
 from pathlib import Path
 
 import lit.formats
@@ -11,5 +12,6 @@ config.suffixes = [".mlir", ".test"]
 config.excludes = ["Inputs"]
 config.test_source_root = str(tests)
 config.substitutions.append(("%examples", str(tests.parent / "docs" / "examples")))
+config.substitutions.append(("%python", sys.executable))
 config.environment["PATH"] = os.pathsep.join([*config.tool_folders, os.environ["PATH"]])
 config.environment["TILEFUSE_CACHE_DIR"] = str(Path(config.test_exec_root, "cache"))

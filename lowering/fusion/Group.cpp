@@ -14,6 +14,16 @@ static constexpr size_t maxPositions = 8;
 static constexpr unsigned maxSharedDepth = 32;
 /// Reductions in a chain. In a loop, each computes the ones before it again.
 static constexpr unsigned maxHeight = 16;
+/// Atoms within atoms, which are evaluated by recursion.
+static constexpr unsigned maxAtomDepth = 64;
+
+static bool isTooIntricate(const Node *node) {
+  return llvm::any_of(node->position, [](const Index &index) {
+    return llvm::any_of(index.terms, [](const Index::Term &term) {
+      return term.atom->depth > maxAtomDepth;
+    });
+  });
+}
 
 Group Group::create(Value output, IndexMaps &maps, const Dataflow &dataflow) {
   Position position = maps.space.makePosition(maps.getShape(output));
@@ -165,6 +175,8 @@ Group::Outcome Group::walk() {
 }
 
 bool Group::shouldCut(Value value, ArrayRef<Node *> uses) const {
+  if (llvm::any_of(uses, isTooIntricate))
+    return true;
   Operation *op = value.getDefiningOp();
   if (!isa<TensorType>(value.getType()) || isRearrangement(op) ||
       isa<fuse::IotaOp>(op))

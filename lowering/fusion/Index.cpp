@@ -136,6 +136,7 @@ const Atom *IndexSpace::intern(Atom atom) {
   for (const Index &index :
        isLookup ? ArrayRef(fresh.entry) : ArrayRef(fresh.operand)) {
     for (const Index::Term &term : index.terms) {
+      fresh.depth = std::max(fresh.depth, term.atom->depth + 1);
       fresh.axes.insert_range(term.atom->axes);
       if (!isLookup)
         fresh.lookups.insert_range(term.atom->lookups);

@@ -83,6 +83,8 @@ struct Atom {
 
   /// Counts atoms in the order of their creation.
   unsigned id = 0;
+  /// How deeply other atoms nest in it.
+  unsigned depth = 0;
   /// The axes and the lookups that it depends on, itself included.
   Atoms axes = {}, lookups = {};
 };

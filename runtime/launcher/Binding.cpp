@@ -306,13 +306,16 @@ bool Binding::holds(const Guard &guard) const {
   const Operand &operand = signature.operands[guard.operand];
   const int64_t *extents = getExtents(operand);
   const int64_t *strides = getStrides(operand);
+  const int64_t elementBytes = getByteSize(operand.type);
+  // Sizes count even in an empty tensor, since others may share them.
   for (size_t axis = 0; axis < operand.rank(); ++axis)
-    if (guard.extents[axis].value_or(extents[axis]) != extents[axis])
+    if (guard.extents[axis].value_or(extents[axis]) != extents[axis] ||
+        (guard.strides[axis] == 1 &&
+         (extents[axis] & (guard.alignment / elementBytes - 1)) != 0))
       return false;
   if (getSpan(operand).begin == getSpan(operand).end)
     return true;
 
-  const int64_t elementBytes = getByteSize(operand.type);
   const bool aligned = guard.alignment > elementBytes;
   int64_t multiples = inputs[operand.dataInput()];
   for (size_t axis = 0; axis < operand.rank(); ++axis) {
@@ -322,8 +325,8 @@ bool Binding::holds(const Guard &guard) const {
     if (aligned &&
         (stride < 0 || stride * elementBytes >= maxAlignedStrideBytes))
       return false;
-    multiples |=
-        (guard.strides[axis] == 1 ? extents[axis] : stride) * elementBytes;
+    if (guard.strides[axis] != 1)
+      multiples |= stride * elementBytes;
   }
   return (multiples & (guard.alignment - 1)) == 0;
 }

@@ -98,3 +98,30 @@ func.func @copied_heads(%x: tensor<1x2x3x5x8xf32>, %temperature: f32)
   %y = fuse.reshape %out : tensor<1x6x5x8xf32> -> tensor<1x2x3x5x8xf32>
   return %y, %lse, %lse : tensor<1x2x3x5x8xf32>, tensor<1x6x5xf32>, tensor<1x6x5xf32>
 }
+
+// Attention has no keys to see, and its region has nothing to read.
+// RUN: %{check} no_keys
+func.func @no_keys(%q: tensor<1x2x3x8xf32>, %k: tensor<1x0x2x8xf32>, %bias: tensor<0xf32>)
+    -> tensor<1x2x3x8xf32> {
+  %keys = fuse.transpose %k order [0, 2, 1, 3] : tensor<1x0x2x8xf32> -> tensor<1x2x0x8xf32>
+  %logs = math.log %bias : tensor<0xf32>
+  %out = fuse.attention %q, %keys, %keys
+      : tensor<1x2x3x8xf32>, tensor<1x2x0x8xf32>, tensor<1x2x0x8xf32> -> tensor<1x2x3x8xf32>
+    score(%score, %batch, %head, %query, %key) {
+      %extra = fuse.read %logs[%key] : tensor<0xf32>
+      %biased = arith.addf %score, %extra : f32
+      fuse.yield %biased : f32
+    }
+  return %out : tensor<1x2x3x8xf32>
+}
+
+// Only the log-sum-exp is needed, and the keys repeat over heads.
+// RUN: %{check} only_lse --shape q=2x4x9x16
+func.func @only_lse(%q: tensor<2x4x?x16xf32>, %k: tensor<2x11x16xf32>) -> tensor<2x?x4xf32> {
+  %keys = fuse.broadcast %k along [0, 2, 3] : tensor<2x11x16xf32> -> tensor<2x4x11x16xf32>
+  %out, %lse = fuse.attention %q, %keys, %keys
+      : tensor<2x4x?x16xf32>, tensor<2x4x11x16xf32>, tensor<2x4x11x16xf32>
+      -> tensor<2x4x?x16xf32>, tensor<2x4x?xf32>
+  %y = fuse.transpose %lse order [0, 2, 1] : tensor<2x4x?xf32> -> tensor<2x?x4xf32>
+  return %y : tensor<2x?x4xf32>
+}

@@ -96,6 +96,7 @@ LogicalResult emitOp(Thread &t, Operation *op) {
       .Case<tile::ReduceOp>(with(emitReduce))
       .Case<tile::AnyOp>(with(emitAny))
       .Case<tile::StageOp>(with(emitStage))
+      .Case<tile::FetchOp>(with(emitFetch))
       .Case<tile::EraseOp>(with(emitErase))
       .Case<tile::MatmulOp>(with(emitMultiplyAdds))
       .Default(with(emitElementwise));

@@ -188,6 +188,16 @@ void widenRuns(Access &access, Registers &elements) {
   elements = traded;
 }
 
+void update(Thread &t, tile::ReduceKind kind, llvm::Value *pointer,
+            llvm::Value *value) {
+  using Atomic = llvm::AtomicRMWInst;
+  Atomic::BinOp operation = kind == tile::ReduceKind::Max    ? Atomic::Max
+                            : value->getType()->isIntegerTy() ? Atomic::Add
+                                                              : Atomic::FAdd;
+  t.b.CreateAtomicRMW(operation, pointer, value, llvm::MaybeAlign(),
+                      llvm::AtomicOrdering::Monotonic);
+}
+
 } // namespace
 
 Registers Vendor::load(llvm::Value *pointer, int64_t bytes, llvm::Value *wanted,
@@ -230,6 +240,8 @@ void tilefuse::emitLoad(Thread &t, tile::LoadOp op) {
 void tilefuse::emitStore(Thread &t, tile::StoreOp op) {
   Access access(t, op, op.getValue().getType());
   Registers elements = t.get(op.getValue());
+  if (op.getCombine())
+    access.contiguous = 1;
   widenRuns(access, elements);
   llvm::Value *original = t.holdsOriginal(access.layout);
   for (const Access::Run &run : access.runs(/*maskEachElement=*/true)) {
@@ -240,6 +252,9 @@ void tilefuse::emitStore(Thread &t, tile::StoreOp op) {
     Registers own;
     for (int64_t reg : run.registers)
       own.push_back(elements[reg]);
-    t.vendor.store(t.toWords(own), pointer, access.bytes(run), wanted, t);
+    if (std::optional<tile::ReduceKind> kind = op.getCombine())
+      t.when(wanted, [&] { update(t, *kind, pointer, own.front()); });
+    else
+      t.vendor.store(t.toWords(own), pointer, access.bytes(run), wanted, t);
   }
 }

@@ -74,6 +74,27 @@ void tilefuse::emitStage(Thread &t, tile::StageOp op) {
   t.vendor.barrier();
 }
 
+void tilefuse::emitFetch(Thread &t, tile::FetchOp op) {
+  Matrix matrix(t, op.getSource());
+  Layout layout = tile::layoutOf(op.getType());
+  int64_t run = std::gcd(layout.runLength(1), matrix.chunk());
+  llvm::Value *row = t.firstIndex(layout, 0), *column = t.firstIndex(layout, 1);
+  Registers elements(layout.registerCount());
+  for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
+    Index offset = layout.offsetOf(reg, 2);
+    if (offset[1] % run != 0)
+      continue;
+    Registers loaded = matrix.load(t.b.CreateAdd(row, t.i32(offset[0])),
+                                   t.b.CreateAdd(column, t.i32(offset[1])), run,
+                                   t.typeOf(op.getType()));
+    for (llvm::Value *element : loaded) {
+      elements[layout.registerAt(offset)] = element;
+      ++offset[1];
+    }
+  }
+  t.set(op, elements);
+}
+
 void tilefuse::emitErase(Thread &t, tile::EraseOp op) {
   Matrix matrix(t, op.getBuffer());
   Layout layout = tile::layoutOf(op.getKeep().getType());

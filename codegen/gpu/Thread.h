@@ -106,6 +106,7 @@ void emitReduce(Thread &thread, tile::ReduceOp op);
 void emitAny(Thread &thread, tile::AnyOp op);
 
 void emitStage(Thread &thread, tile::StageOp op);
+void emitFetch(Thread &thread, tile::FetchOp op);
 void emitErase(Thread &thread, tile::EraseOp op);
 void emitMultiplyAdds(Thread &thread, tile::MatmulOp op);
 

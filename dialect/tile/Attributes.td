@@ -28,6 +28,10 @@ def Tile_ReduceKind : I32Enum<"ReduceKind", "how a reduction combines", [
   let cppNamespace = "::tilefuse::tile";
 }
 
+def Tile_ReduceKindAttr : EnumAttr<Tile_Dialect, Tile_ReduceKind, "combine"> {
+  let assemblyFormat = "`<` $value `>`";
+}
+
 def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
   let mnemonic = "schedule";
   let summary = "The choices that change a kernel's speed; see Schedule.h";

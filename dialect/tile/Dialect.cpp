@@ -57,7 +57,7 @@ struct Aliases : OpAsmDialectInterface {
 } // namespace
 
 void TileDialect::initialize() {
-  addAttributes<LayoutAttr, ScheduleAttr>();
+  addAttributes<LayoutAttr, ReduceKindAttr, ScheduleAttr>();
   addTypes<ViewType, DescriptorType, SharedType, ChannelType>();
   addOperations<
 #define GET_OP_LIST

@@ -213,6 +213,13 @@ static LogicalResult verifyAccess(Access op, Type tile) {
 LogicalResult LoadOp::verify() { return verifyAccess(*this, getType()); }
 
 LogicalResult StoreOp::verify() {
+  if (std::optional<ReduceKind> kind = getCombine()) {
+    Type element = elementOf(getValue().getType());
+    bool known = *kind == ReduceKind::Sum ||
+                 (*kind == ReduceKind::Max && isa<IntegerType>(element));
+    if (!known || storageBytes(element) < 4)
+      return emitOpError("has no atomic form for this kind and type");
+  }
   return verifyAccess(*this, getValue().getType());
 }
 

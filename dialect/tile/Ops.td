@@ -187,12 +187,23 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
     Addresses are those of `tile.load`. Elements outside the view's extents, or
     where the mask is false, are not written. A kernel never reads what it
     writes.
+
+    With `combine`, each element updates memory atomically, in no fixed order:
+    a `sum` of f32, f64, i32 or i64, or a `max` of i32 or i64.
   }];
   let arguments = (ins Tile_Value:$value, Arg<Tile_ViewType, "", [MemWrite]>:$view,
                        Variadic<Tile_Coordinate>:$coordinates,
-                       DenseI64ArrayAttr:$along, Optional<Tile_Mask>:$mask);
+                       DenseI64ArrayAttr:$along, Optional<Tile_Mask>:$mask,
+                       OptionalAttr<Tile_ReduceKindAttr>:$combine);
+  let builders = [OpBuilder<(ins "::mlir::Value":$value, "::mlir::Value":$view,
+                                 "::mlir::ValueRange":$coordinates,
+                                 "::llvm::ArrayRef<int64_t>":$along,
+                                 "::mlir::Value":$mask), [{
+    build($_builder, $_state, value, view, coordinates, along, mask,
+          ReduceKindAttr());
+  }]>];
   let assemblyFormat = [{
-    $value `,` $view `[` ($coordinates^ `:` type($coordinates))? `]` `along` $along
+    (`combine` `` $combine^)? $value `,` $view `[` ($coordinates^ `:` type($coordinates))? `]` `along` $along
     (`mask` `(` $mask^ `:` type($mask) `)`)? attr-dict
     `:` type($value) `->` qualified(type($view))
   }];

@@ -15,6 +15,15 @@ def Tile_StageOp : Tile_Op<"stage"> {
   }];
 }
 
+def Tile_FetchOp : Tile_Op<"fetch"> {
+  let summary = "Moves a matrix from shared memory to registers";
+  let arguments = (ins Tile_SharedType:$source);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $source attr-dict `:` qualified(type($source)) `->` type($result)
+  }];
+}
+
 def Tile_MatmulStartOp : Tile_Product<"matmul_start", []> {
   let summary = "Starts a `tile.matmul`; only a `tile.matmul_wait` may use it";
 }

@@ -22,7 +22,7 @@ LogicalResult sendStores(tile::KernelOp kernel) {
     Type type = store.getValue().getType();
     const tile::MatrixInstruction *matrix =
         tile::Chip::of(kernel).matrixFor(tile::elementOf(type));
-    if (!matrix || store.getMask() || !isBox(store) ||
+    if (!matrix || store.getMask() || store.getCombine() || !isBox(store) ||
         !llvm::is_contained(products, tile::shapeOf(type)))
       return;
     Value descriptor =

@@ -82,6 +82,10 @@ Value *ScalarEmitter::widen(Value *value) {
   if (!element->is16bitFPTy())
     return value;
   Type *single = withElement(value, builder.getFloatTy());
+  // Without the fence, LLVM narrows some ops again and then calls a library.
+  if (element->isHalfTy() && !unit.hasHalfArithmetic && !isa<Constant>(value))
+    return builder.CreateArithmeticFence(builder.CreateFPExt(value, single),
+                                         single);
   if (element->isHalfTy() || unit.hasBFloatValues)
     return builder.CreateFPExt(value, single);
   Value *bits = builder.CreateZExt(bitsOfFloat(builder, value),

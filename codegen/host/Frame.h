@@ -42,6 +42,8 @@ public:
   llvm::DenseMap<mlir::Value, View> views;
   /// The tiles that are in memory. All others are computed where they are used.
   llvm::DenseMap<mlir::Value, Buffer> buffers;
+  /// The loads and stores that some sweep prefetches for.
+  llvm::DenseSet<mlir::Operation *> prefetched;
   /// Set once a diagnostic has been reported.
   bool failed = false;
 

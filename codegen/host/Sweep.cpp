@@ -5,6 +5,18 @@
 using namespace llvm;
 
 namespace tilefuse::host {
+
+/// The axis along which the next work item most likely goes on.
+static std::optional<size_t> findRowAxis(const Access &access) {
+  std::optional<size_t> found;
+  for (auto [axis, along, coordinate] :
+       enumerate(access.along, access.coordinates))
+    if (along == 0 ||
+        (along < 0 && !coordinate.getDefiningOp<mlir::arith::ConstantOp>()))
+      found = axis;
+  return found;
+}
+
 namespace {
 
 class Sweep {
@@ -30,6 +42,46 @@ public:
   }
 
 private:
+  /// The accesses whose next tile this sweep fetches into the cache. A row
+  /// kernel would otherwise leave memory idle while it reduces. A sweep that
+  /// only reduces takes one access, and the last sweep the loads that are left.
+  SmallVector<Access> claimPrefetches() {
+    SmallVector<Access> claimed;
+    bool isLast = sinks.back().store != nullptr;
+    mlir::Block *block = mlir::Value(sinks.back().source).getParentBlock();
+    // A loop goes on with the same rows, and those are too long for the cache.
+    if (dimension == 0 || !isa<tile::KernelOp>(block->getParentOp()))
+      return claimed;
+    for (mlir::Operation &op : reverse(*block)) {
+      if (!isa<tile::LoadOp>(op) && (isLast || !isa<tile::StoreOp>(op)))
+        continue;
+      Access access = Access::of(&op);
+      auto isKnown = [&](mlir::Value scalar) {
+        return frame.scalars.contains(scalar);
+      };
+      if (tile::shapeOf(access.type) == shape && access.isDense() &&
+          findRowAxis(access) && !access.mask &&
+          all_of(access.coordinates, isKnown) && (isLast || claimed.empty()) &&
+          frame.prefetched.insert(&op).second)
+        claimed.push_back(access);
+    }
+    return claimed;
+  }
+
+  void prefetch(Row &row, const Access &access, Value *position) {
+    size_t axis = findRowAxis(access).value_or(0);
+    Value *toNextTile =
+        builder.CreateMul(frame.views.at(access.view).strides[axis],
+                          builder.getInt64(shape.front()));
+    Value *address = builder.CreateGEP(
+        frame.memoryType(access.type), row.locate(access).start,
+        {builder.CreateAdd(toNextTile, position)});
+    Value *forReading = builder.getInt32(0),
+          *toFirstCache = builder.getInt32(3), *data = builder.getInt32(1);
+    builder.CreateIntrinsic(builder.getVoidTy(), Intrinsic::prefetch,
+                            {address, forReading, toFirstCache, data});
+  }
+
   bool reducesLanes(const Sink &sink) const {
     return sink.reduction && sink.buffer.shape[dimension] != size;
   }
@@ -62,6 +114,8 @@ private:
     for (const Sink &sink : sinks)
       if (sink.store)
         include(sink.store);
+    for (const Access &access : prefetched)
+      row.locate(access);
     return builder.CreateAnd(interior, builder.getInt64(-lanes));
   }
 
@@ -109,6 +163,10 @@ private:
     Lanes vector(row, position, lanes, isInterior);
     for (mlir::Value tile : tiles)
       vector.evaluate(tile);
+
+    if (isInterior)
+      for (const Access &access : prefetched)
+        prefetch(row, access, position);
 
     Values next;
     for (const Sink &sink : sinks) {
@@ -178,6 +236,7 @@ private:
   int64_t dimension, size, lanes;
   /// How many totals each reduction along the lanes has.
   int64_t ways;
+  SmallVector<Access> prefetched = claimPrefetches();
 };
 
 } // namespace

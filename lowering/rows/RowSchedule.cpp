@@ -25,7 +25,10 @@ static constexpr int64_t dynamicColumns = 1024;
 static constexpr int64_t lineBytes = 128;
 /// On a CPU: the elements of a tile that stays in the first cache, and of the
 /// longest row that stays in the second.
-static constexpr int64_t cpuTile = 4096, cpuRow = 32768;
+static constexpr int64_t cpuTile = 4096, cpuRow = 65536;
+/// Short rows share a tile only up to this size, so that reads and writes
+/// alternate often enough to overlap.
+static constexpr int64_t cpuRowsTile = 256;
 
 static int64_t roundUp(int64_t value, int64_t step) {
   return divideCeilSigned(value, step) * step;
@@ -61,7 +64,8 @@ static RowSchedule scheduleForCpu(const RowWork &work,
   RowSchedule chosen;
   chosen.shape = takeColumns(work, overrides.columns.value_or(budget));
   int64_t columns = product_of(chosen.shape);
-  int64_t rows = std::clamp<int64_t>(cpuTile / width.value_or(cpuTile), 1, 256);
+  int64_t rows =
+      std::clamp<int64_t>(cpuRowsTile / width.value_or(cpuTile), 1, 256);
   rows = overrides.rows.value_or(std::min(rows, work.rows.value_or(rows)));
   chosen.shape.insert(chosen.shape.begin(), rows);
   chosen.schedule = {.rows = rows, .columns = columns};

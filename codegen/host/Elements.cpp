@@ -1,5 +1,7 @@
 #include "codegen/host/Elements.h"
 
+#include <numeric>
+
 using namespace llvm;
 namespace arith = mlir::arith;
 
@@ -29,6 +31,29 @@ bool Access::isDense() const {
   std::optional<int64_t> axis =
       cast<tile::ViewType>(view.getType()).getUnitAxis();
   return axis && along[*axis] == vectorDimension(tile::shapeOf(type));
+}
+
+bool Access::isHuge() const {
+  constexpr int64_t hugeBytes = 256 << 10;
+  return product_of(tile::shapeOf(type)) *
+             tile::storageBytes(tile::elementOf(type)) >=
+         hugeBytes;
+}
+
+/// What a store needs to go past the caches.
+static constexpr int64_t streamingAlignment = 16;
+
+/// Whether whole vectors of a store had better, and can, go past the caches.
+static bool shouldStream(const Access &access, int64_t lanes) {
+  auto view = cast<tile::ViewType>(access.view.getType());
+  if (!access.isHuge() || !access.isDense())
+    return false;
+  int64_t step = std::gcd(
+      lanes,
+      tile::knownDivisor(access.coordinates[view.getUnitAxis().value_or(0)]));
+  return std::gcd(view.getAlignment(), step * view.getElementBytes()) %
+             streamingAlignment ==
+         0;
 }
 
 /// Adds the index of the tile dimension that `axis` runs along, if any.
@@ -281,12 +306,20 @@ void Lanes::store(tile::StoreOp op) {
   Value *value = frame.toMemory(evaluate(op.getValue()), type);
   auto [pointers, mask] = address(Access::of(op));
   Align align(tile::storageBytes(tile::elementOf(type)));
-  if (pointers->getType()->isVectorTy())
+  if (pointers->getType()->isVectorTy()) {
     builder.CreateMaskedScatter(value, pointers, align, mask);
-  else if (mask)
+  } else if (mask) {
     builder.CreateMaskedStore(value, pointers, align, mask);
-  else
+  } else if (shouldStream(Access::of(op), count)) {
+    builder.CreateAlignedStore(value, pointers, Align(streamingAlignment))
+        ->setMetadata(
+            LLVMContext::MD_nontemporal,
+            MDNode::get(builder.getContext(),
+                        ConstantAsMetadata::get(builder.getInt32(1))));
+    frame.hasStreamed = true;
+  } else {
     builder.CreateAlignedStore(value, pointers, align);
+  }
 }
 
 } // namespace tilefuse::host

@@ -30,6 +30,8 @@ struct Access {
 
   /// Whether it is known to run through neighbouring addresses.
   bool isDense() const;
+  /// Whether a few tiles of this size would fill the second cache.
+  bool isHuge() const;
 };
 
 class Row {

@@ -44,6 +44,8 @@ public:
   llvm::DenseMap<mlir::Value, Buffer> buffers;
   /// The loads and stores that some sweep prefetches for.
   llvm::DenseSet<mlir::Operation *> prefetched;
+  /// Whether some store goes past the caches, and so needs a fence.
+  bool hasStreamed = false;
   /// Set once a diagnostic has been reported.
   bool failed = false;
 

@@ -6,6 +6,7 @@
 #include "codegen/host/Matmul.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/IR/IntrinsicsX86.h"
 #include "llvm/IR/Module.h"
 
 using namespace llvm;
@@ -334,6 +335,8 @@ LogicalResult KernelEmitter::emitKernel() {
                fuser.flush();
                return Values();
              });
+  if (frame.hasStreamed)
+    builder.CreateIntrinsic(Intrinsic::x86_sse_sfence, {});
   builder.CreateRetVoid();
   kernel.setSharedBytes(frame.scratchBytes());
   return failure(frame.failed);

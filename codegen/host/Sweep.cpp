@@ -60,7 +60,7 @@ private:
         return frame.scalars.contains(scalar);
       };
       if (tile::shapeOf(access.type) == shape && access.isDense() &&
-          findRowAxis(access) && !access.mask &&
+          !access.isHuge() && findRowAxis(access) && !access.mask &&
           all_of(access.coordinates, isKnown) && (isLast || claimed.empty()) &&
           frame.prefetched.insert(&op).second)
         claimed.push_back(access);

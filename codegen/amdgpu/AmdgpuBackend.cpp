@@ -8,8 +8,12 @@
 #include "llvm/BinaryFormat/MsgPackDocument.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Object/ELF.h"
+#include "llvm/Support/FileSystem.h"
 
+#include <fcntl.h>
+#include <future>
 #include <mutex>
+#include <unistd.h>
 
 LLD_HAS_DRIVER(elf)
 
@@ -104,17 +108,29 @@ private:
     if (!canRunAgain)
       return createStringError("lld cannot run again after an earlier failure");
 
-    // Writing to a file would make lld install signal handlers.
-    std::string linked, problems;
-    raw_string_ostream output(linked), errors(problems);
+    // For a regular file, lld would install signal handlers.
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+      return errorCodeToError(errnoAsErrorCode());
+    SmallString<0> linked;
+    auto reading = std::async(std::launch::async, [&] {
+      return sys::fs::readNativeFileToEOF(ends[0], linked);
+    });
+    std::string output = "/dev/fd/" + std::to_string(ends[1]), problems;
+    raw_string_ostream errors(problems);
     lld::Result result =
         lld::lldMain({"ld.lld", "-shared", "--no-undefined", "--threads=1",
-                      input->path().c_str(), "-o", "-"},
-                     output, errors, {{lld::Gnu, &lld::elf::link}});
+                      input->path().c_str(), "-o", output.c_str()},
+                     errors, errors, {{lld::Gnu, &lld::elf::link}});
     canRunAgain = result.canRunAgain;
+    close(ends[1]);
+    Error error = reading.get();
+    close(ends[0]);
+    if (error)
+      return error;
     if (result.retCode != 0)
       return createStringError("cannot link the code object: " + problems);
-    return linked;
+    return std::string(linked);
   }
 
   const tile::Chip &chip;

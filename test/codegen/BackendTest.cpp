@@ -98,6 +98,46 @@ TEST(PtxasTest, FailuresAreErrors) {
                   "cannot use the chosen ptxas");
 }
 
+/// The PTX of scalar ops from `%x` to `%result`.
+std::string ptxOf(const std::string &type, const std::string &ops) {
+  std::string view = "!tile.view<2x" + type + ", strides [1], align 4>";
+  auto source =
+      parseKernel("sm_90a", "%view: " + view,
+                  substitute(R"(
+    %x = tile.load %view[%item : i64] along [-1] : $view -> $type
+    $ops
+    tile.store %result, %view[%item : i64] along [-1] : $type -> $view)",
+                             {{"ops", ops}, {"view", view}, {"type", type}}));
+  auto backend = cantFail(Backend::create(*tile::Chip::find("sm_90a"), {}));
+  llvm::LLVMContext context;
+  return cantFail(backend->emitAssembly(*backend->translate(*source, context)));
+}
+
+TEST(NvptxMathTest, ApproximatesOnlyWhereAllowed) {
+  auto quick = [](const std::string &op) {
+    return ptxOf("f32", "%result = " + op + " fastmath<afn> : f32");
+  };
+  EXPECT_CONTAINS(quick("math.exp2 %x"), "ex2.approx.ftz.f32");
+  EXPECT_CONTAINS(quick("math.log2 %x"), "lg2.approx.ftz.f32");
+  EXPECT_CONTAINS(quick("math.tanh %x"), "tanh.approx.f32");
+  EXPECT_CONTAINS(quick("arith.divf %x, %x"), "rcp.approx.ftz.f32");
+  EXPECT_CONTAINS(ptxOf("f32", "%result = arith.divf %x, %x : f32"),
+                  "div.rn.f32");
+}
+
+TEST(NvptxMathTest, ContractsOnlyWhereAllowed) {
+  auto squarePlusSelf = [](const std::string &type, const std::string &flags) {
+    return ptxOf(type, substitute(R"(
+      %square = arith.mulf %x, %x fastmath<$flags> : $type
+      %result = arith.addf %square, %x fastmath<$flags> : $type)",
+                                  {{"flags", flags}}));
+  };
+  // The explicit rounding mode keeps ptxas from contracting too.
+  EXPECT_CONTAINS(squarePlusSelf("bf16", "none"), "mul.rn.bf16");
+  EXPECT_CONTAINS(squarePlusSelf("f32", "none"), "mul.rn.f32");
+  EXPECT_CONTAINS(squarePlusSelf("f32", "contract"), "fma.rn.f32");
+}
+
 TEST(BackendTest, IdentityFollowsTheToolchain) {
   auto identity = [](const char *target, const BackendOptions &options) {
     return cantFail(Backend::create(*tile::Chip::find(target), options))

@@ -56,6 +56,17 @@ static bool shouldStream(const Access &access, int64_t lanes) {
          0;
 }
 
+/// The end of the launch orders these updates before any reader.
+static void updateAtomically(IRBuilder<> &builder, tile::ReduceKind kind,
+                             Value *address, Value *value) {
+  AtomicRMWInst::BinOp operation =
+      value->getType()->isFloatingPointTy() ? AtomicRMWInst::FAdd
+      : kind == tile::ReduceKind::Sum       ? AtomicRMWInst::Add
+                                            : AtomicRMWInst::Max;
+  builder.CreateAtomicRMW(operation, address, value, MaybeAlign(),
+                          AtomicOrdering::Monotonic);
+}
+
 /// Adds the index of the tile dimension that `axis` runs along, if any.
 static Value *coordinateOf(Frame &frame, const Access &access, unsigned axis,
                            Value *base, ArrayRef<Value *> index) {
@@ -198,7 +209,11 @@ Value *Row::addressOr(const Access &access, Value *fallback) {
 void Row::store(tile::StoreOp op) {
   Value *value =
       frame.toMemory(evaluate(op.getValue()), op.getValue().getType());
-  frame.builder.CreateStore(value, addressOr(Access::of(op), frame.dump()));
+  Value *address = addressOr(Access::of(op), frame.dump());
+  if (std::optional<tile::ReduceKind> kind = op.getCombine())
+    updateAtomically(frame.builder, *kind, address, value);
+  else
+    frame.builder.CreateStore(value, address);
 }
 
 //===-- Lanes -------------------------------------------------------------===//
@@ -299,6 +314,26 @@ Lanes::Addresses Lanes::address(const Access &access) {
   return {builder.CreateGEP(element, start, offsets), mask};
 }
 
+void Lanes::combine(tile::ReduceKind kind, Addresses addresses, Value *value) {
+  frame.repeat(count, 1, [&](Value *lane) {
+    BasicBlock *update = frame.createBlock("update"),
+               *next = frame.createBlock("next");
+    builder.CreateCondBr(
+        addresses.mask ? builder.CreateExtractElement(addresses.mask, lane)
+                       : builder.getTrue(),
+        update, next);
+    builder.SetInsertPoint(update);
+    Value *element = builder.CreateExtractElement(value, lane);
+    Value *address =
+        addresses.pointers->getType()->isVectorTy()
+            ? builder.CreateExtractElement(addresses.pointers, lane)
+            : builder.CreateGEP(element->getType(), addresses.pointers, lane);
+    updateAtomically(builder, kind, address, element);
+    builder.CreateBr(next);
+    builder.SetInsertPoint(next);
+  });
+}
+
 void Lanes::store(tile::StoreOp op) {
   if (count == 1)
     return row.store(op);
@@ -306,7 +341,9 @@ void Lanes::store(tile::StoreOp op) {
   Value *value = frame.toMemory(evaluate(op.getValue()), type);
   auto [pointers, mask] = address(Access::of(op));
   Align align(tile::storageBytes(tile::elementOf(type)));
-  if (pointers->getType()->isVectorTy()) {
+  if (std::optional<tile::ReduceKind> kind = op.getCombine()) {
+    combine(*kind, {pointers, mask}, value);
+  } else if (pointers->getType()->isVectorTy()) {
     builder.CreateMaskedScatter(value, pointers, align, mask);
   } else if (mask) {
     builder.CreateMaskedStore(value, pointers, align, mask);

@@ -101,6 +101,8 @@ private:
   llvm::Value *positions(llvm::Type *integer);
   llvm::Value *compute(mlir::Value value);
   Addresses address(const Access &access);
+  /// Lane by lane, since two of them may have one address.
+  void combine(tile::ReduceKind kind, Addresses addresses, llvm::Value *value);
 
   Row &row;
   Frame &frame;

@@ -105,6 +105,27 @@ TEST_P(HostKernelTest, GathersUnderAMask) {
         {{"tile", tileType(4, 21)}});
 }
 
+TEST_P(HostKernelTest, CombinesStoresToOneAddress) {
+  Matrix in = Matrix::pattern(3, 20);
+  auto expected = [&](int64_t i, int64_t j) {
+    float sum = 99 + in(i, j) + (i == 0 && j == 0 ? in(0, 0) : 0);
+    for (int64_t k = j; k < 20; k += 7)
+      sum += in(i, k);
+    return sum;
+  };
+  check(R"(
+    %x = tile.load %in$at : $view -> $tile
+    %j = tile.iota 1 : $index
+    %seven = arith.constant dense<7> : $index
+    %bin = arith.remui %j, %seven : $index
+    tile.store combine<sum> %x, %out[%zero, %bin : i64, $index] along [0, -1] : $tile -> $view
+    tile.store combine<sum> %x, %out$at : $tile -> $view
+    %first = tile.load %in[%zero, %zero : i64, i64] along [-1, -1] : $view -> f32
+    tile.store combine<sum> %first, %out[%zero, %zero : i64, i64] along [-1, -1] : f32 -> $view)",
+        in, {2, 5, expected},
+        {{"tile", tileType(3, 20)}, {"index", tileType(1, 20, "i32")}});
+}
+
 TEST_P(HostKernelTest, FollowsConsecutiveIndexTiles) {
   Matrix in = Matrix::pattern(4, 40);
   check(R"(

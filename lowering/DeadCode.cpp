@@ -87,10 +87,11 @@ private:
     Operation *op =
         argument ? argument.getOwner()->getParentOp() : value.getDefiningOp();
     keep(op);
+    auto counted = dyn_cast<scf::ForOp>(op);
     if (op == region.getParentOp() || !isStructured(op) ||
-        scf::getForInductionVarOwner(value))
+        (counted && value == counted.getInductionVar()))
       return;
-    unsigned index = argument ? argument.getArgNumber() - isa<scf::ForOp>(op)
+    unsigned index = argument ? argument.getArgNumber() - (counted ? 1 : 0)
                               : cast<OpResult>(value).getResultNumber();
     Strand strand = strandOf(op, index);
     for (Value member : strand.values)

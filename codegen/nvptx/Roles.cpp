@@ -30,10 +30,12 @@ mlir::LogicalResult nvptx::emitRoles(Thread &t, tile::RolesOp op, Value *team) {
   // Each team starts with an equal share. Registers move in steps of eight, and
   // the producer keeps what the consumers cannot use.
   constexpr int64_t step = 8, leastForProducer = 24;
-  int64_t share = alignDown(t.chip.registers / t.kernel.getThreads(), step);
+  int64_t resident = t.kernel.getSchedule().getValue().resident.value_or(1);
+  int64_t share =
+      alignDown(t.chip.registers / (resident * t.kernel.getThreads()), step);
   int64_t pool = share * (teams + 1);
   int64_t consumer = alignDown((pool - leastForProducer) / teams, step);
-  bool moves = consumer <= t.chip.maxThreadRegisters;
+  bool moves = share < consumer && consumer <= t.chip.maxThreadRegisters;
   bool turns = contains<tile::TakeTurnOp>(op);
 
   // The channels' barriers must be ready before anyone uses them.

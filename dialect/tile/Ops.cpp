@@ -53,7 +53,9 @@ static int64_t divisorWithin(Value value, int depth) {
   if (depth == 0)
     return 1;
   auto of = [&](Value operand) { return divisorWithin(operand, depth - 1); };
-  if (auto loop = scf::getForInductionVarOwner(value))
+  // Despite its name, this also finds the loop of a carried value.
+  if (auto loop = scf::getForInductionVarOwner(value);
+      loop && value == loop.getInductionVar())
     return std::gcd(of(loop.getLowerBound()), of(loop.getStep()));
   Operation *op = value.getDefiningOp();
   if (!op)

@@ -115,8 +115,10 @@ FailureOr<Layout> arrange(tile::KernelOp kernel, ArrayRef<Value> family) {
 LogicalResult assign(Value tile, const Layout &arrangement) {
   auto type = cast<RankedTensorType>(tile.getType());
   Layout layout = arrangement.fit(type.getShape());
+  // A matrix instruction cannot compute copies of a single row.
+  bool mayCopy = !tile.getDefiningOp<tile::MatmulStartOp>();
   for (auto [dim, size] : llvm::enumerate(type.getShape()))
-    if (layout.extent(dim) != size)
+    if (size % arrangement.extent(dim) != 0 && (size > 1 || !mayCopy))
       return emitError(tile.getLoc(), "the schedule spreads its threads over ")
              << arrangement.extent(dim) << " elements, which do not divide the "
              << size << " of a tile";

@@ -1,5 +1,6 @@
 # ruff: noqa: F821 (lit defines `config`)
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,3 +16,5 @@ config.substitutions.append(("%examples", str(tests.parent / "docs" / "examples"
 config.substitutions.append(("%python", sys.executable))
 config.environment["PATH"] = os.pathsep.join([*config.tool_folders, os.environ["PATH"]])
 config.environment["TILEFUSE_CACHE_DIR"] = str(Path(config.test_exec_root, "cache"))
+if shutil.which("ptxas") or Path("/usr/local/cuda/bin/ptxas").exists():
+    config.available_features.add("ptxas")

@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 
-tilefuse_component(tilefuse-graph-cases ../dialect/fuse/*.cpp tilefuse/*.cpp)
+tilefuse_component(tilefuse-graph-cases ../dialect/*.cpp tilefuse/*.cpp)
 target_link_libraries(tilefuse-graph-cases PUBLIC GTest::gtest_main)
 add_executable(tilefuse-graph-test)
 target_link_libraries(tilefuse-graph-test

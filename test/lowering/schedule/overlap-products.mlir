@@ -1,0 +1,78 @@
+// RUN: tilefuse-opt %s --tile-overlap-products | FileCheck %s
+// RUN: sed 's/overlap = 1/overlap = 0/' %s | tilefuse-opt --tile-overlap-products | FileCheck %s --check-prefix=OFF
+
+!rows = !tile.view<?x64xf32, strides [?, 1], align 16>
+!half = tensor<64x64xf16>
+!sums = tensor<64x64xf32>
+!buffer = !tile.shared<64, 64, f16>
+
+module attributes {tile.target = "sm_90a"} {
+
+// The first trip has only the first product.
+// CHECK-LABEL: func @work_runs_under_the_second_product
+// CHECK: tile.matmul_start %{{.*}} transposed
+// CHECK-NOT: tile.matmul_start
+// CHECK: %[[LOOP:.*]]:{{[0-9]+}} = scf.while
+// CHECK: } do {
+// CHECK: %[[FIRST:.*]] = tile.matmul_start %{{.*}} transposed
+// CHECK-NEXT: %[[SECOND:.*]] = tile.matmul_start %arg{{.*}} plus(%arg
+// CHECK-NEXT: tile.matmul_wait %[[FIRST]]
+// CHECK-NEXT: math.exp2
+// The next left operand is only written once the product has read the last.
+// CHECK-NEXT: tile.matmul_wait %[[SECOND]]
+// CHECK-NEXT: arith.truncf
+// CHECK: scf.yield
+// CHECK: %[[LAST:.*]] = tile.matmul_start %[[LOOP]]#{{.*}} plus(%[[LOOP]]#
+// CHECK: %[[SUM:.*]] = tile.matmul_wait %[[LAST]]
+// CHECK: tile.store %[[SUM]]
+// OFF-LABEL: func @work_runs_under_the_second_product
+// OFF-NOT: tile.matmul_start
+// OFF: scf.while
+func.func @work_runs_under_the_second_product(%n: i64, %b: !buffer, %zeros: !sums, %y: !rows) {
+  tile.kernel "k" items %n schedule #tile.schedule<warps = 4, overlap = 1> {
+  ^bb0(%item: i64):
+    %end:2 = scf.while (%sum = %zeros, %i = %item) : (!sums, i64) -> (!sums, i64) {
+      %first = tile.matmul_start %b, %b transposed : !buffer, !buffer -> !sums
+      %scores = tile.matmul_wait %first : !sums
+      %weights = math.exp2 %scores : !sums
+      %narrow = arith.truncf %weights : !sums to !half
+      %second = tile.matmul_start %narrow, %b plus(%sum : !sums) : !half, !buffer -> !sums
+      %new = tile.matmul_wait %second : !sums
+      %next = arith.addi %i, %i : i64
+      %more = arith.cmpi slt, %next, %n : i64
+      scf.condition(%more) %new, %next : !sums, i64
+    } do {
+    ^bb0(%sum: !sums, %i: i64):
+      scf.yield %sum, %i : !sums, i64
+    }
+    tile.store %end#0, %y[%item, %item : i64, i64] along [0, 1] : !sums -> !rows
+  }
+  return
+}
+
+// The first product needs the last trip's second, so nothing can be put off.
+// CHECK-LABEL: func @dependent_products_stay_in_order
+// CHECK-NOT: tile.matmul_start
+// CHECK: scf.while
+// CHECK-NEXT: tile.matmul_start
+// CHECK-NEXT: tile.matmul_wait
+// CHECK-NEXT: tile.matmul_start
+// CHECK-NEXT: tile.matmul_wait
+func.func @dependent_products_stay_in_order(%n: i64, %b: !buffer, %zeros: !sums, %more: i1) {
+  tile.kernel "k" items %n schedule #tile.schedule<warps = 4, overlap = 1> {
+  ^bb0(%item: i64):
+    %end = scf.while (%sum = %zeros) : (!sums) -> !sums {
+      %first = tile.matmul_start %b, %b plus(%sum : !sums) : !buffer, !buffer -> !sums
+      %partial = tile.matmul_wait %first : !sums
+      %second = tile.matmul_start %b, %b plus(%partial : !sums) : !buffer, !buffer -> !sums
+      %new = tile.matmul_wait %second : !sums
+      scf.condition(%more) %new : !sums
+    } do {
+    ^bb0(%sum: !sums):
+      scf.yield %sum : !sums
+    }
+  }
+  return
+}
+
+}

@@ -3,6 +3,7 @@
 #include "codegen/gpu/Thread.h"
 
 #include "llvm/IR/PatternMatch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace tilefuse;
@@ -83,6 +84,10 @@ LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
 void tilefuse::emitIota(Thread &t, tile::IotaOp op) {
   tile::Layout layout = tile::layoutOf(op.getType());
   llvm::Type *type = t.typeOf(op.getType());
+  // Hoisted out of a rare branch, each index would hold a register for good.
+  llvm::SaveAndRestore lane(t.lane, isa<scf::IfOp>(op->getParentOp())
+                                        ? t.vendor.pin(t.lane)
+                                        : t.lane);
   llvm::Value *first = t.b.CreateZExt(t.firstIndex(layout, op.getDim()), type);
   Registers indices;
   for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {

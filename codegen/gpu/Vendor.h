@@ -34,6 +34,9 @@ public:
   /// Waits for the computing warps, and orders their shared-memory accesses.
   virtual void barrier() = 0;
 
+  /// `word` again, but what is computed from it stays in the current branch.
+  virtual llvm::Value *pin(llvm::Value *word) { return word; }
+
   /// The low and the high word of an i64.
   virtual Registers split(llvm::Value *wide) {
     return {builder.CreateTrunc(wide, builder.getInt32Ty()),

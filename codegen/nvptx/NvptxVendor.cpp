@@ -70,6 +70,12 @@ public:
              builder.getInt32(computingThreads)});
   }
 
+  Value *pin(Value *word) override {
+    InlinePtx nothing(builder);
+    nothing.updates(word);
+    return nothing.emit("").front();
+  }
+
   /// LLVM would store the low word straight from the wide register, and if that
   /// holds an f64, ptxas 13.0 stores its value as an integer instead.
   Registers split(Value *wide) override {

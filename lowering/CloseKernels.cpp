@@ -38,8 +38,8 @@ private:
     if (auto known = sizes.find(value); known != sizes.end())
       return known->second;
     Operation *op = value.getDefiningOp();
-    bool size = isa_and_nonnull<tile::ExtentOp, tile::StrideOp,
-                                tile::ProcessorsOp>(op);
+    bool size =
+        isa_and_nonnull<tile::ExtentOp, tile::StrideOp, tile::ProcessorsOp>(op);
     if (isa_and_nonnull<arith::ConstantOp, arith::AddIOp, arith::SubIOp,
                         arith::MulIOp, arith::DivSIOp, arith::CeilDivSIOp,
                         arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp>(op))

@@ -125,7 +125,8 @@ void dropDeadStrands(Operation *op, const llvm::BitVector &dead) {
 
 } // namespace
 
-void tilefuse::removeDeadCode(Region &region, function_ref<bool(Operation *)> isWanted) {
+void tilefuse::removeDeadCode(Region &region,
+                              function_ref<bool(Operation *)> isWanted) {
   Liveness liveness(region, isWanted);
   SmallVector<Operation *> dead;
   SmallVector<std::pair<Operation *, llvm::BitVector>> thinned;

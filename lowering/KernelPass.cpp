@@ -28,3 +28,13 @@ struct KernelPass : PassWrapper<KernelPass, OperationPass<func::FuncOp>> {
 std::unique_ptr<Pass> tilefuse::createKernelPass(KernelPassInfo info) {
   return std::make_unique<KernelPass>(info);
 }
+
+Operation *tilefuse::firstUserOf(Operation *op) {
+  Operation *first = nullptr;
+  for (Operation *user : op->getUsers()) {
+    user = op->getBlock()->findAncestorOpInBlock(*user);
+    if (!first || user->isBeforeInBlock(first))
+      first = user;
+  }
+  return first;
+}

@@ -17,6 +17,9 @@ struct KernelPassInfo {
 
 std::unique_ptr<mlir::Pass> createKernelPass(KernelPassInfo info);
 
+/// The first op in the block of `op` that uses it, directly or within; or null.
+mlir::Operation *firstUserOf(mlir::Operation *op);
+
 /// Erases the ops in `region` that no side effect depends on, and the values
 /// that loops and branches carry to no such end. If `isWanted` is given, only
 /// the side effects of the ops that it accepts count.

@@ -17,16 +17,11 @@ const std::initializer_list<PassFactory> graphPasses = {
 };
 
 const std::initializer_list<PassFactory> kernelPasses = {
-    tilefuse::createStageOperandsPass,
-    tilefuse::createOverlapProductsPass,
-    tilefuse::createPersistPass,
-    tilefuse::createSendStoresPass,
-    tilefuse::createPipelineLoadsPass,
-    tilefuse::createTakeTurnsPass,
-    tilefuse::createSpecializeWarpsPass,
-    tilefuse::createAssignLayoutsPass,
-    tilefuse::createPlanSharedMemoryPass,
-    tilefuse::createCloseKernelsPass,
+    tilefuse::createStageOperandsPass,    tilefuse::createOverlapProductsPass,
+    tilefuse::createPersistPass,          tilefuse::createSendStoresPass,
+    tilefuse::createPipelineLoadsPass,    tilefuse::createTakeTurnsPass,
+    tilefuse::createSpecializeWarpsPass,  tilefuse::createAssignLayoutsPass,
+    tilefuse::createPlanSharedMemoryPass, tilefuse::createCloseKernelsPass,
 };
 
 /// Passes run on the module or on each function, as they declare.
@@ -55,13 +50,14 @@ void tilefuse::buildTilePipeline(OpPassManager &module, unsigned variant) {
 }
 
 void tilefuse::registerPasses() {
-  for (PassFactory create : llvm::concat<const PassFactory>(graphPasses, kernelPasses))
+  for (PassFactory create :
+       llvm::concat<const PassFactory>(graphPasses, kernelPasses))
     registerPass(create);
   registerPass([] { return createFuseToTilePass(); });
-  PassPipelineRegistration<>(
-      "tilefuse-lower", "The whole pipeline, for the first variant",
-      [](OpPassManager &module) {
-        buildGraphPipeline(module);
-        buildTilePipeline(module, 0);
-      });
+  PassPipelineRegistration<>("tilefuse-lower",
+                             "The whole pipeline, for the first variant",
+                             [](OpPassManager &module) {
+                               buildGraphPipeline(module);
+                               buildTilePipeline(module, 0);
+                             });
 }

@@ -123,6 +123,17 @@ Value TileBuilder::convert(Value value, Type element) {
                            : createOrFold<arith::ExtSIOp>(type, value);
 }
 
+Values TileBuilder::unflatten(Value flat, ArrayRef<Value> extents) {
+  Values coordinates(extents.size());
+  for (size_t axis = extents.size(); axis-- > 0;) {
+    coordinates[axis] =
+        axis ? apply<arith::RemUIOp>(flat, extents[axis]) : flat;
+    if (axis)
+      flat = apply<arith::DivUIOp>(flat, extents[axis]);
+  }
+  return coordinates;
+}
+
 Value TileBuilder::extent(Value view, int64_t axis) {
   int64_t size = cast<tile::ViewType>(view.getType()).getShape()[axis];
   if (!ShapedType::isDynamic(size))

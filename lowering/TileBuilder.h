@@ -63,6 +63,8 @@ public:
     return apply<mlir::arith::CeilDivSIOp>(lhs, rhs);
   }
 
+  /// The coordinates of the `flat`-th point of a grid, in row-major order.
+  Values unflatten(Value flat, llvm::ArrayRef<Value> extents);
   Value extent(Value view, int64_t axis);
   Value reduce(tile::ReduceKind kind, Value source,
                llvm::ArrayRef<int64_t> shape);

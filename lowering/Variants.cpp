@@ -3,6 +3,7 @@
 
 #include "lowering/Variants.h"
 
+#include "lowering/attention/Attention.h"
 #include "lowering/fusion/Columns.h"
 #include "lowering/fusion/LaunchPlan.h"
 
@@ -86,13 +87,16 @@ void Uses::noteGroup(const Group &group) {
 }
 
 void Uses::noteAttention(AttentionStep step) {
+  SmallVector<Value> heads = getHeadTensors(step.op);
   for (const auto &[input, alias] : step.inputs) {
-    if (!llvm::is_contained(step.op->getOperands(), input))
+    if (!llvm::is_contained(heads, input))
       noteBuffer(alias.buffer, Use::Captured);
     else if (keepsLastAxis(alias))
       noteBuffer(alias.buffer, Use::Head);
   }
-  noteBuffer(step.op.getOutput(), Use::Head);
+  for (Value result : step.results)
+    if (llvm::is_contained(heads, result))
+      noteBuffer(result, Use::Head);
 }
 
 static Type getViewType(RankedTensorType tensor, ArrayRef<Size> shape,

@@ -12,7 +12,8 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-DEFINITIONS = Path(__file__).resolve().parent.parent / "dialect" / "fuse" / "Ops.td"
+ROOT = Path(__file__).resolve().parent.parent
+DEFINITIONS = ROOT / "dialect" / "fuse" / "Ops.td"
 
 
 def run(*command: str | Path) -> str:
@@ -23,7 +24,7 @@ def read_records() -> dict[str, Any]:
     config = shutil.which("llvm-config-22") or "llvm-config"
     programs, headers = run(config, "--bindir", "--includedir").splitlines()
     records: dict[str, Any] = json.loads(
-        run(Path(programs, "llvm-tblgen"), "--dump-json", "-I", headers, DEFINITIONS)
+        run(Path(programs, "llvm-tblgen"), "--dump-json", "-I", headers, "-I", ROOT, DEFINITIONS)
     )
     return records
 
@@ -35,7 +36,7 @@ def describe(record: dict[str, Any]) -> str:
 def main() -> None:
     records = read_records()
     ops = sorted(
-        (records[name] for name in records["!instanceof"]["Op"]), key=lambda op: op["opName"]
+        (records[name] for name in records["!instanceof"]["Fuse_Op"]), key=lambda op: op["opName"]
     )
 
     print("<!-- Generated from dialect/fuse/Ops.td by tools/op_reference.py. -->\n")

@@ -28,8 +28,9 @@ llvm::Function *declare(tile::KernelOp kernel, llvm::Module &module) {
     } else if (isa<tile::DescriptorType>(type)) {
       parameters.push_back(llvm::PointerType::get(context, 0));
     } else {
-      parameters.push_back(type.isInteger(1) ? llvm::Type::getInt8Ty(context)
-                                             : convertScalarType(type, context));
+      parameters.push_back(type.isInteger(1)
+                               ? llvm::Type::getInt8Ty(context)
+                               : convertScalarType(type, context));
     }
   }
   auto *function = llvm::Function::Create(

@@ -10,7 +10,8 @@ using namespace tilefuse;
 
 /// Chips compute these on two 16-bit floats at once.
 static bool worksInPairs(Operation *op) {
-  return isa<arith::TruncFOp, arith::AddFOp, arith::SubFOp, arith::MulFOp>(op) &&
+  return isa<arith::TruncFOp, arith::AddFOp, arith::SubFOp, arith::MulFOp>(
+             op) &&
          tile::elementOf(op->getResult(0).getType()).getIntOrFloatBitWidth() ==
              16;
 }
@@ -92,7 +93,8 @@ void tilefuse::emitIota(Thread &t, tile::IotaOp op) {
   Registers indices;
   for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
     int64_t offset = layout.offsetOf(reg, op.getType().getRank())[op.getDim()];
-    indices.push_back(t.b.CreateAdd(first, llvm::ConstantInt::get(type, offset)));
+    indices.push_back(
+        t.b.CreateAdd(first, llvm::ConstantInt::get(type, offset)));
   }
   t.set(op, indices);
 }

@@ -122,12 +122,12 @@ private:
     llvm::Type *word = index->getType();
     // Negative indices compare as 2^31 or more.
     if (word->isIntegerTy(32))
-      extent = b.CreateTrunc(b.CreateBinaryIntrinsic(llvm::Intrinsic::umin,
-                                                     extent,
-                                                     b.getInt64(1ULL << 31)),
-                             word);
-    return b.CreateICmpULT(b.CreateAdd(index, llvm::ConstantInt::get(word, step)),
-                           extent);
+      extent =
+          b.CreateTrunc(b.CreateBinaryIntrinsic(llvm::Intrinsic::umin, extent,
+                                                b.getInt64(1ULL << 31)),
+                        word);
+    return b.CreateICmpULT(
+        b.CreateAdd(index, llvm::ConstantInt::get(word, step)), extent);
   }
 
   llvm::SmallDenseMap<int64_t, llvm::Value *> firstIndices;
@@ -191,7 +191,7 @@ void widenRuns(Access &access, Registers &elements) {
 void update(Thread &t, tile::ReduceKind kind, llvm::Value *pointer,
             llvm::Value *value) {
   using Atomic = llvm::AtomicRMWInst;
-  Atomic::BinOp operation = kind == tile::ReduceKind::Max    ? Atomic::Max
+  Atomic::BinOp operation = kind == tile::ReduceKind::Max     ? Atomic::Max
                             : value->getType()->isIntegerTy() ? Atomic::Add
                                                               : Atomic::FAdd;
   t.b.CreateAtomicRMW(operation, pointer, value, llvm::MaybeAlign(),

@@ -29,8 +29,8 @@ llvm::Value *combineAll(Thread &t, tile::ReduceKind kind,
 class Partial {
 public:
   Partial(Thread &thread, tile::ReduceOp op, unsigned index, int64_t offset)
-      : exchange(op.getOperand(index).getType(), op.getType(index)),
-        t(thread), b(thread.b), kind(op.getKind(index)), offset(offset) {
+      : exchange(op.getOperand(index).getType(), op.getType(index)), t(thread),
+        b(thread.b), kind(op.getKind(index)), offset(offset) {
     Layout layout = tile::layoutOf(op.getType(index));
     SmallVector<Registers> parts(layout.registerCount());
     int64_t rank = std::ssize(exchange.resultShape);
@@ -59,7 +59,8 @@ public:
 
   void writeForWorkgroup() {
     const Digits &warps = exchange.source.warps;
-    llvm::Value *first = b.CreateIsNull(partOf({.lanes = exchange.source.lanes}));
+    llvm::Value *first =
+        b.CreateIsNull(partOf({.lanes = exchange.source.lanes}));
     t.when(first, [&] {
       forEachWord(t.i32(offset), warps, partOf({.warps = warps}),
                   [&](llvm::Value *word, llvm::Value *slot) {
@@ -131,8 +132,9 @@ private:
   void forEachWord(llvm::Value *buffer, const Digits &level, llvm::Value *part,
                    function_ref<void(llvm::Value *, llvm::Value *)> visit) {
     int64_t parts = exchange.parts(level);
-    llvm::Value *holder = spell(
-        {.lanes = exchange.source.lanes, .warps = exchange.source.warps}, false);
+    llvm::Value *holder =
+        spell({.lanes = exchange.source.lanes, .warps = exchange.source.warps},
+              false);
     llvm::Value *slot = b.CreateAdd(b.CreateMul(holder, t.i32(parts)), part);
     slot = b.CreateAdd(buffer, b.CreateMul(slot, t.i32(4)));
     int64_t position = 0;
@@ -157,8 +159,8 @@ private:
     for (auto [position, value] : llvm::enumerate(values)) {
       Registers all;
       for (ArrayRef<llvm::Value *> words : wordsOfPart)
-        all.append(
-            t.fromWords(words.slice(position * size, size), value->getType(), 1));
+        all.append(t.fromWords(words.slice(position * size, size),
+                               value->getType(), 1));
       value = combineAll(t, kind, all);
     }
   }

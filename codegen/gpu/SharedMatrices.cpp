@@ -56,7 +56,8 @@ void tilefuse::emitStage(Thread &t, tile::StageOp op) {
   // The buffer's last readers must be done.
   t.vendor.barrier();
   t.when(t.holdsOriginal(layout), [&] {
-    llvm::Value *row = t.firstIndex(layout, 0), *column = t.firstIndex(layout, 1);
+    llvm::Value *row = t.firstIndex(layout, 0),
+                *column = t.firstIndex(layout, 1);
     for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
       Index offset = layout.offsetOf(reg, 2);
       if (offset[1] % run != 0)
@@ -138,7 +139,8 @@ void tilefuse::emitMultiplyAdds(Thread &t, tile::MatmulOp op) {
     llvm::SmallDenseMap<int64_t, Registers> rows, columns;
     auto loadColumns = [&](int64_t column) {
       if (op.getTransposed()) {
-        columns[column] = rhs.load(plus(firstColumn, column), depth, steps, type);
+        columns[column] =
+            rhs.load(plus(firstColumn, column), depth, steps, type);
         return;
       }
       for (int64_t step = 0; step < steps; ++step)
@@ -149,7 +151,8 @@ void tilefuse::emitMultiplyAdds(Thread &t, tile::MatmulOp op) {
     for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
       Index offset = layout.offsetOf(reg, 2);
       if (!rows.contains(offset[0]))
-        rows[offset[0]] = lhs.load(plus(firstRow, offset[0]), depth, steps, type);
+        rows[offset[0]] =
+            lhs.load(plus(firstRow, offset[0]), depth, steps, type);
       if (!columns.contains(offset[1]))
         loadColumns(offset[1]);
       for (auto [left, right] : llvm::zip(rows[offset[0]], columns[offset[1]]))

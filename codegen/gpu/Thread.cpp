@@ -89,8 +89,8 @@ Registers Thread::fromWords(ArrayRef<Value *> words, Type *element,
       packed = b.CreateOr(
           packed,
           b.CreateShl(b.CreateZExt(words.consume_front(), b.getInt64Ty()), 32));
-    packed = b.CreateBitCast(packed,
-                             size > 1 ? FixedVectorType::get(type, size) : type);
+    packed = b.CreateBitCast(packed, size > 1 ? FixedVectorType::get(type, size)
+                                              : type);
     for (int64_t position = 0; position < size; ++position) {
       Value *one = size > 1 ? b.CreateExtractElement(packed, position) : packed;
       elements.push_back(type == element ? one : b.CreateIsNotNull(one));
@@ -106,7 +106,8 @@ static Type *accessType(IRBuilder<> &b, int64_t bytes) {
 }
 
 Registers Thread::loadWords(Value *pointer, int64_t bytes) {
-  Value *data = b.CreateAlignedLoad(accessType(b, bytes), pointer, Align(bytes));
+  Value *data =
+      b.CreateAlignedLoad(accessType(b, bytes), pointer, Align(bytes));
   if (bytes <= 4)
     return {b.CreateZExt(data, b.getInt32Ty())};
   Registers words;

@@ -42,8 +42,9 @@ Slot advance(Thread &t, mlir::Value channel) {
   auto op = channel.getDefiningOp<tile::ChannelOp>();
   int64_t stages = op.getType().getStages();
   Value *position = b.CreateLoad(b.getInt32Ty(), t.scalar(channel));
-  b.CreateStore(b.CreateURem(b.CreateAdd(position, t.i32(1)), t.i32(2 * stages)),
-                t.scalar(channel));
+  b.CreateStore(
+      b.CreateURem(b.CreateAdd(position, t.i32(1)), t.i32(2 * stages)),
+      t.scalar(channel));
   return slotAt(t, op, b.CreateURem(position, t.i32(stages)),
                 b.CreateUDiv(position, t.i32(stages)));
 }
@@ -87,7 +88,8 @@ void nvptx::emitFill(Thread &t, tile::FillOp op) {
   Slot slot = advance(t, op.getChannel());
   // On the first lap, this names the phase before the first, which is complete.
   awaitPhase(b, slot.empty, b.CreateXor(slot.parity, 1));
-  emitPtx(b, inOneLane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"),
+  emitPtx(b,
+          inOneLane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"),
           {slot.full,
            t.i32(type.getPanels() * type.getRows() * SharedType::swizzle)});
   for (int64_t panel = 0; panel < type.getPanels(); ++panel) {
@@ -143,10 +145,11 @@ void nvptx::emitSend(Thread &t, tile::SendOp op) {
       Value *place =
           t.swizzle(type, laneRow, b.CreateAdd(laneColumn, t.i32(within)));
       Registers operands = fragmentOf(t, op.getSource(), row, column);
-      operands.push_back(b.CreateAdd(t.sharedAddress(b.CreateAdd(buffer, place)),
-                                     t.i32(start)));
-      emitPtx(b, "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$4], {$0, $1, $2, $3};",
-              operands);
+      operands.push_back(b.CreateAdd(
+          t.sharedAddress(b.CreateAdd(buffer, place)), t.i32(start)));
+      emitPtx(
+          b, "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$4], {$0, $1, $2, $3};",
+          operands);
     }
   t.vendor.publishShared();
   emitPtx(b, "bar.warp.sync -1;");
@@ -159,7 +162,8 @@ void nvptx::emitSend(Thread &t, tile::SendOp op) {
       std::string box =
           boxOperand(copy, t.scalar(op.getDescriptor()),
                      boxCoordinates(t, op.getCoordinates(), first, column));
-      Value *source = b.CreateAdd(buffer, t.swizzle(type, first, t.i32(column)));
+      Value *source =
+          b.CreateAdd(buffer, t.swizzle(type, first, t.i32(column)));
       copy.emit(inOneLane(formatv(
           "cp.async.bulk.tensor.{0}d.global.shared::cta.bulk_group {1}, [{2}];",
           op.getCoordinates().size(), box,

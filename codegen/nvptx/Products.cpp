@@ -75,7 +75,8 @@ mlir::LogicalResult nvptx::emitMatmulStart(Thread &t, tile::MatmulStartOp op,
   IRBuilder<> &b = t.b;
   const tile::MatrixInstruction &matrix = *t.chip.matrix;
   tile::Layout layout = tile::layoutOf(op.getType());
-  int64_t rows = op.getType().getDimSize(0), columns = op.getType().getDimSize(1);
+  int64_t rows = op.getType().getDimSize(0),
+          columns = op.getType().getDimSize(1);
   int64_t depth = tile::shapeOf(op.getLhs().getType())[1];
   if (columns > matrix.maxColumns)
     return op.emitError("the schedule has more columns than the ")
@@ -127,11 +128,11 @@ mlir::LogicalResult nvptx::emitMatmulStart(Thread &t, tile::MatmulStartOp op,
         nextFragment = nextFragment.drop_front(4);
       }
       // wgmma calls an operand transposed if its rows run along the depth.
-      own = mma.emit(formatv(
-          "{{ {0} wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} "
-          "{{{3}}, {4}, b, {5}, 1, 1, {6}{7}; }",
-          setUp, columns, type, sum, left, adds ? 1 : 0, lhs ? "0, " : "",
-          op.getTransposed() ? 0 : 1));
+      own = mma.emit(
+          formatv("{{ {0} wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} "
+                  "{{{3}}, {4}, b, {5}, 1, 1, {6}{7}; }",
+                  setUp, columns, type, sum, left, adds ? 1 : 0,
+                  lhs ? "0, " : "", op.getTransposed() ? 0 : 1));
     }
     results.append(own);
   }

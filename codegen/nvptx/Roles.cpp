@@ -60,7 +60,8 @@ mlir::LogicalResult nvptx::emitRoles(Thread &t, tile::RolesOp op, Value *team) {
   if (moves)
     emitPtx(b, "setmaxnreg.inc.sync.aligned.u32 " + Twine(consumer) + ";");
   if (turns)
-    t.when(b.CreateICmpEQ(team, t.i32(teams - 1)), [&] { emitPassTurn(t, team); });
+    t.when(b.CreateICmpEQ(team, t.i32(teams - 1)),
+           [&] { emitPassTurn(t, team); });
   if (failed(status) || failed(t.emit(op.getConsumer().front())))
     return mlir::failure();
   if (turns)
@@ -77,8 +78,8 @@ void nvptx::emitTakeTurn(Thread &t, Value *team) {
 }
 
 void nvptx::emitPassTurn(Thread &t, Value *team) {
-  Value *next =
-      t.b.CreateSelect(t.b.CreateICmpEQ(team, t.i32(consumerTeams(t) - 1)),
-                       t.i32(FirstTurn), t.b.CreateAdd(team, t.i32(FirstTurn + 1)));
+  Value *next = t.b.CreateSelect(
+      t.b.CreateICmpEQ(team, t.i32(consumerTeams(t) - 1)), t.i32(FirstTurn),
+      t.b.CreateAdd(team, t.i32(FirstTurn + 1)));
   emitPtx(t.b, "bar.arrive $0, $1;", {next, t.i32(2 * teamThreads(t))});
 }

@@ -189,13 +189,16 @@ static ParseResult parseScalarRegion(OpAsmParser &parser, Region &region,
 }
 
 static ParseResult parseAttentionRegions(OpAsmParser &parser, Region &score,
-                                         Region &mask, Type queryType) {
+                                         Region &mask, Region &weight,
+                                         Type queryType) {
   while (true) {
     ParseResult parsed = success();
     if (score.empty() && succeeded(parser.parseOptionalKeyword("score")))
       parsed = parseScalarRegion(parser, score, getWorkingType(queryType));
     else if (mask.empty() && succeeded(parser.parseOptionalKeyword("mask")))
       parsed = parseScalarRegion(parser, mask, /*scoreType=*/{});
+    else if (weight.empty() && succeeded(parser.parseOptionalKeyword("weight")))
+      parsed = parseScalarRegion(parser, weight, /*scoreType=*/{});
     else
       return success();
     if (parsed)
@@ -219,9 +222,11 @@ static void printScalarRegion(OpAsmPrinter &printer, StringRef keyword,
 }
 
 static void printAttentionRegions(OpAsmPrinter &printer, Operation *,
-                                  Region &score, Region &mask, Type) {
+                                  Region &score, Region &mask, Region &weight,
+                                  Type) {
   printScalarRegion(printer, "score", score);
   printScalarRegion(printer, "mask", mask);
+  printScalarRegion(printer, "weight", weight);
 }
 
 void AttentionOp::getAsmBlockArgumentNames(Region &region,

@@ -384,7 +384,7 @@ def Fuse_GatherOp : Fuse_Op<"gather"> {
 // Attention
 //===----------------------------------------------------------------------===//
 
-def Fuse_AttentionOp : Fuse_Op<"attention", [
+def Fuse_AttentionOp : Fuse_Op<"attention", [AttrSizedResultSegments,
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
   let summary = "Scaled dot-product attention with score and mask regions";
   let description = [{
@@ -437,13 +437,18 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
   let arguments = (ins
     Fuse_FloatTensor:$query, Fuse_FloatTensor:$key, Fuse_FloatTensor:$value,
     Optional<Fuse_Float>:$scale);
-  let results = (outs Fuse_FloatTensor:$output, Optional<Fuse_FloatTensor>:$lse);
-  let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask);
+  // Passes alone add `statistics` and `weight`. The first is [batch, heads,
+  // length, 2], for fuse.attention_gradient to read. The second takes positions
+  // and yields a factor for each probability, after the softmax.
+  let results = (outs Fuse_FloatTensor:$output, Optional<Fuse_FloatTensor>:$lse,
+                      Optional<Fuse_FloatTensor>:$statistics);
+  let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask,
+                        MaxSizedRegion<1>:$weight);
   let assemblyFormat = [{
     $query `,` $key `,` $value (`scale` `(` $scale^ `:` type($scale) `)`)?
     attr-dict `:` type($query) `,` type($key) `,` type($value) `->`
-    type($output) (`,` type($lse)^)?
-    `` custom<AttentionRegions>($score, $mask, ref(type($query)))
+    type($output) (`,` type($lse)^)? (`statistics` type($statistics)^)?
+    `` custom<AttentionRegions>($score, $mask, $weight, ref(type($query)))
   }];
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
@@ -460,7 +465,7 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
 }
 
 def Fuse_ReadOp : Fuse_Op<"read", [
-    HasParent<"AttentionOp">,
+    ParentOneOf<["AttentionOp", "AttentionGradientOp"]>,
     TypesMatchWith<"the result has the tensor's element type", "source",
                    "result", "::mlir::getElementTypeOrSelf($_self)">]> {
   let summary = "One element of a tensor, in a score or mask region";
@@ -492,7 +497,7 @@ def Fuse_ReadOp : Fuse_Op<"read", [
   }];
 }
 
-def Fuse_YieldOp : Fuse_Op<"yield", [Terminator, HasParent<"AttentionOp">]> {
+def Fuse_YieldOp : Fuse_Op<"yield", [Terminator, ParentOneOf<["AttentionOp", "AttentionGradientOp"]>]> {
   let summary = "Ends a score or mask region";
   let description = [{
     Gives the region's value: the new score, or an i1 that is true where the key
@@ -502,5 +507,7 @@ def Fuse_YieldOp : Fuse_Op<"yield", [Terminator, HasParent<"AttentionOp">]> {
   let assemblyFormat = "$value attr-dict `:` type($value)";
   let hasVerifier = 0;
 }
+
+include "dialect/fuse/GradientOps.td"
 
 #endif

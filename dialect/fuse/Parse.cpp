@@ -16,6 +16,18 @@
 using namespace mlir;
 using namespace tilefuse;
 
+/// What only passes write may change from one version to the next.
+static LogicalResult checkPublic(func::FuncOp graph) {
+  for (Operation &op : graph.front()) {
+    auto attention = dyn_cast<fuse::AttentionOp>(op);
+    if (isa<fuse::AttentionGradientOp>(op) ||
+        (attention &&
+         (attention.getStatistics() || !attention.getWeight().empty())))
+      return op.emitOpError("has a form that only the compiler may write");
+  }
+  return success();
+}
+
 /// The name of the value that `range` spells, such as "x" for "%x". Empty if it
 /// is just a number, or could not be an identifier in C or Python.
 static StringRef getPlainName(SMRange range) {
@@ -128,7 +140,7 @@ static OwningOpRef<ModuleOp> parseAndCheck(MLIRContext &context,
       return nullptr;
     }
     recordNames(graph, state);
-    if (failed(fuse::checkGraph(graph)))
+    if (failed(fuse::checkGraph(graph)) || failed(checkPublic(graph)))
       return nullptr;
     graph.setPublic();
   }

@@ -112,7 +112,10 @@ private:
   void visitSlice(SliceOp op);
   void visitConcat(ConcatOp op);
   void visitGather(GatherOp op);
+  /// Gives the batch, heads and length of the queries.
+  SizeList visitHeads(Value query, Value key, Value value);
   void visitAttention(AttentionOp op);
+  void visitAttentionGradient(AttentionGradientOp op);
 
   func::FuncOp graph;
   Operation *current;
@@ -378,24 +381,49 @@ void SizeInference::visitGather(GatherOp op) {
   define(op, std::move(shape));
 }
 
-void SizeInference::visitAttention(AttentionOp op) {
-  requireEqual(shapeOf(op.getKey())[0], shapeOf(op.getQuery())[0]);
+SizeList SizeInference::visitHeads(Value queries, Value keys, Value values) {
+  requireEqual(shapeOf(keys)[0], shapeOf(queries)[0]);
   for (unsigned axis = 0; axis < 3; ++axis)
-    requireEqual(shapeOf(op.getValue())[axis], shapeOf(op.getKey())[axis]);
+    requireEqual(shapeOf(values)[axis], shapeOf(keys)[axis]);
 
-  SizeList query = shapeOf(op.getQuery());
-  SizeList key = shapeOf(op.getKey());
+  SizeList query = shapeOf(queries);
+  SizeList key = shapeOf(keys);
   require(Relation::MultipleOf, query[1], key[1],
           "for query heads to share key heads");
   for (const Size &size : {query[0], query[1], query[2], key[1], key[2]})
     require(Relation::AtMost, size, AttentionOp::maxSize,
             "for positions to fit 32 bits");
-
   query.pop_back();
+  return query;
+}
+
+void SizeInference::visitAttention(AttentionOp op) {
+  SizeList shape = visitHeads(op.getQuery(), op.getKey(), op.getValue());
   if (op.getLse())
-    define(op.getLse(), query);
-  query.push_back(shapeOf(op.getValue()).back());
-  define(op.getOutput(), std::move(query));
+    define(op.getLse(), shape);
+  shape.emplace_back(2);
+  if (op.getStatistics())
+    define(op.getStatistics(), shape);
+  shape.back() = shapeOf(op.getValue()).back();
+  define(op.getOutput(), std::move(shape));
+}
+
+void SizeInference::visitAttentionGradient(AttentionGradientOp op) {
+  visitHeads(op.getQuery(), op.getKey(), op.getValue());
+  for (Value tensor : std::initializer_list<Value>{
+           op.getOutput(), op.getStatistics(), op.getOutputGradient(),
+           op.getLseGradient()})
+    for (unsigned axis = 0; tensor && axis < 3; ++axis)
+      requireEqual(shapeOf(tensor)[axis], shapeOf(op.getQuery())[axis]);
+  for (auto [gradient, primal] :
+       {std::pair<Value, Value>{op.getQueryGradient(), op.getQuery()},
+        {op.getKeyGradient(), op.getKey()},
+        {op.getValueGradient(), op.getValue()}})
+    if (gradient)
+      define(gradient, shapeOf(primal));
+  for (auto [sum, like] : llvm::zip(op.getAccumulated(), op.getLike()))
+    define(sum, isa<TensorType>(like.getType()) ? SizeList(shapeOf(like))
+                                                : SizeList());
 }
 
 void SizeInference::visit(Operation *op) {
@@ -421,6 +449,9 @@ void SizeInference::visit(Operation *op) {
       .Case([&](ConcatOp concat) { visitConcat(concat); })
       .Case([&](GatherOp gather) { visitGather(gather); })
       .Case([&](AttentionOp attention) { visitAttention(attention); })
+      .Case([&](AttentionGradientOp gradient) {
+        visitAttentionGradient(gradient);
+      })
       .Case<IotaOp, arith::ConstantOp>([&](Operation *) {
         define(value, buildShape(value, op->getOperands()));
       })

@@ -357,28 +357,32 @@ LogicalResult AttentionOp::verify() {
   if (getLse() && failed(verifyType(*this, "log-sum-exp", getLse(),
                                     query.drop_back(), getScoreType())))
     return failure();
+  if (getStatistics() &&
+      failed(verifyType(*this, "statistics", getStatistics(),
+                        {query[0], query[1], query[2], 2}, getScoreType())))
+    return failure();
   return verifyType(*this, "output", getOutput(),
                     {query[0], query[1], query[2], value[3]},
                     getElementTypeOrSelf(getQuery()));
 }
 
 static bool isScalarOp(Operation &op) {
-  if (isa<ReadOp, DimOp, YieldOp>(op))
+  if (isa<ReadOp, DimOp, YieldOp, AccumulateOp>(op))
     return true;
   return (isElementwise(&op) || isa<arith::ConstantOp>(op)) &&
          op.getResult(0).getType().isIntOrFloat();
 }
 
-static LogicalResult verifyScalarRegion(AttentionOp op, StringRef name,
+static LogicalResult verifyScalarRegion(Operation *op, StringRef name,
                                         Region &region, TypeRange leading,
                                         Type yielded) {
   if (region.empty())
     return success();
   SmallVector<Type> arguments(leading);
   arguments.append(AttentionOp::numPositionArguments,
-                   IntegerType::get(op.getContext(), 32));
+                   IntegerType::get(op->getContext(), 32));
   if (!llvm::equal(region.getArgumentTypes(), arguments))
-    return op.emitOpError("needs a ")
+    return op->emitOpError("needs a ")
            << name << " region with the arguments " << arguments;
 
   for (Operation &inner : region.front())
@@ -396,12 +400,55 @@ static LogicalResult verifyScalarRegion(AttentionOp op, StringRef name,
   return success();
 }
 
+template <typename Op>
+static LogicalResult verifyForwardRegions(Op op) {
+  Type score = getWorkingType(Type(op.getQuery().getType()));
+  return success(
+      succeeded(verifyScalarRegion(op, "score", op.getScore(), score, score)) &&
+      succeeded(verifyScalarRegion(op, "mask", op.getMask(), {},
+                                   IntegerType::get(op.getContext(), 1))) &&
+      succeeded(verifyScalarRegion(op, "weight", op.getWeight(), {}, score)));
+}
+
 LogicalResult AttentionOp::verifyRegions() {
-  Type score = getScoreType();
-  if (failed(verifyScalarRegion(*this, "score", getScore(), score, score)))
+  return verifyForwardRegions(*this);
+}
+
+LogicalResult AttentionGradientOp::verify() {
+  if (getNumResults() == 0 || getLike().size() != getAccumulated().size())
+    return emitOpError("needs a result, and a 'like' for each accumulated one");
+  for (auto [gradient, primal] :
+       {std::pair<Value, Value>{getQueryGradient(), getQuery()},
+        {getKeyGradient(), getKey()},
+        {getValueGradient(), getValue()},
+        {getOutputGradient(), getOutput()}})
+    if (gradient &&
+        failed(verifyType(*this, "gradient", gradient, getShape(primal),
+                          getElementTypeOrSelf(primal))))
+      return failure();
+  for (auto [sum, like] : llvm::zip(getAccumulated(), getLike()))
+    if (failed(verifyType(*this, "sum", sum, getShape(like),
+                          getWorkingType(Type(getQuery().getType())))))
+      return failure();
+  return success();
+}
+
+LogicalResult AttentionGradientOp::verifyRegions() {
+  if (failed(verifyForwardRegions(*this)))
     return failure();
-  return verifyScalarRegion(*this, "mask", getMask(), {},
-                            IntegerType::get(getContext(), 1));
+  Type score = getWorkingType(Type(getQuery().getType()));
+  return verifyScalarRegion(*this, "adjoint", getAdjoint(), {score, score},
+                            score);
+}
+
+LogicalResult AccumulateOp::verify() {
+  ValueRange sums =
+      (*this)->getParentOfType<AttentionGradientOp>().getAccumulated();
+  if (getTarget() >= sums.size() ||
+      getIndices().size() != getShape(sums[getTarget()]).size() ||
+      getValue().getType() != getElementTypeOrSelf(sums[getTarget()]))
+    return emitOpError("does not fit an accumulated result");
+  return success();
 }
 
 LogicalResult ReadOp::verify() {

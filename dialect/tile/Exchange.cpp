@@ -52,7 +52,8 @@ int64_t tile::sharedBytesOf(ReduceOp op) {
   for (auto [source, result] :
        llvm::zip(op.getOperandTypes(), op.getResultTypes())) {
     Exchange exchange(source, result);
-    bytes += exchange.workgroupBytes() + clusterRounds * exchange.clusterBytes();
+    bytes +=
+        exchange.workgroupBytes() + clusterRounds * exchange.clusterBytes();
   }
   return bytes;
 }

@@ -31,10 +31,10 @@ Layout Layout::coalesced(ArrayRef<int64_t> shape, int64_t vector,
   int64_t last = static_cast<int64_t>(shape.size()) - 1;
   if (last >= 0)
     spread(layout.registers, last, vector);
-  ThreadGrid row = {std::gcd(rowThreads, grid.lanes),
-                    std::gcd(std::max<int64_t>(rowThreads / grid.lanes, 1),
-                             grid.warps),
-                    grid.cluster};
+  ThreadGrid row = {
+      std::gcd(rowThreads, grid.lanes),
+      std::gcd(std::max<int64_t>(rowThreads / grid.lanes, 1), grid.warps),
+      grid.cluster};
   for (int64_t dim = last; dim >= 0; --dim) {
     ThreadGrid offered = dim > 0 ? row : grid;
     int64_t lanes = spread(layout.lanes, dim, offered.lanes);

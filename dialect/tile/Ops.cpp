@@ -41,7 +41,8 @@ Layout tile::layoutOf(Type type) {
 
 SharedType tile::sharedTypeOf(Type tile) {
   Index shape = shapeOf(tile);
-  return SharedType::get(tile.getContext(), shape[0], shape[1], elementOf(tile));
+  return SharedType::get(tile.getContext(), shape[0], shape[1],
+                         elementOf(tile));
 }
 
 static int64_t divisorWithin(Value value, int depth) {
@@ -75,9 +76,9 @@ int64_t tile::knownDivisor(Value value) { return divisorWithin(value, 12); }
 static bool broadcastsTo(Type from, Type to) {
   if (!isa<RankedTensorType>(from))
     return true;
-  return llvm::equal(shapeOf(from), shapeOf(to), [](int64_t have, int64_t want) {
-    return have == 1 || have == want;
-  });
+  return llvm::equal(
+      shapeOf(from), shapeOf(to),
+      [](int64_t have, int64_t want) { return have == 1 || have == want; });
 }
 
 static LogicalResult verifyAxis(Operation *op, ViewType view, uint64_t axis) {
@@ -254,7 +255,8 @@ LogicalResult MatmulWaitOp::verify() {
 
 LogicalResult FindOp::verify() {
   Block *test = getBody();
-  if (test->getNumArguments() != 1 || test->getArgument(0).getType() != getType())
+  if (test->getNumArguments() != 1 ||
+      test->getArgument(0).getType() != getType())
     return emitOpError("takes the index as one i32");
   if (test->empty() || !isa<YieldOp>(test->back()))
     return emitOpError("must end in a tile.yield");

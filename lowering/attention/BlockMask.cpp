@@ -2,16 +2,16 @@
 
 #include "dialect/fuse/Ops.h"
 
-#include <cmath>
-
 using namespace mlir;
 using namespace tilefuse;
 
 Runs tilefuse::runsOf(TileBuilder &b, const BlockGrid &grid, BlockIndex block) {
   return {Run{block.batch},
           Run{block.head},
-          Run{b.mul(block.query, b.i32(grid.rows)), 0, grid.rows},
-          Run{b.mul(block.key, b.i32(grid.columns)), 1, grid.columns},
+          Run{b.mul(block.query, b.i32(grid.queryBlock)), grid.rows != Query,
+              grid.queryBlock},
+          Run{b.mul(block.key, b.i32(grid.keyBlock)), grid.rows != Key,
+              grid.keyBlock},
           Run{b.convert(grid.queryLength, b.getI32Type())},
           Run{b.convert(grid.keyLength, b.getI32Type())}};
 }
@@ -24,13 +24,17 @@ static Position lengthOf(Position position) {
   return position == Query ? QueryLength : KeyLength;
 }
 
+Value tilefuse::exists(TileBuilder &b, const Runs &runs, Position axis) {
+  return b.less(enumerate(b, runs[axis]), runs[lengthOf(axis)].first);
+}
+
 BlockMask::BlockMask(TileBuilder &builder, Region &region,
                      const IRMapping &lowered, const BlockGrid &grid,
                      StringRef name)
     : b(builder), lowered(lowered), grid(grid), name(name) {
   if (region.empty())
     return;
-  visible.push_back(region.front().getTerminator()->getOperand(0));
+  visible.push_back(resultOf(region));
   blocksPerEntry =
       b.max(b.ceilDiv(grid.keyBlocks, b.i64(maxKeyEntries)), b.i64(1));
   collectKeyConditions(visible.front());
@@ -98,7 +102,8 @@ Values BlockMask::summaryCoordinates(Value value, BlockIndex block,
                                      int64_t end) {
   Value entry = b.apply<arith::DivUIOp>(
       block.key, b.convert(spanOf(value), b.getI32Type()));
-  Values coordinates = {block.batch, block.head, block.query, entry, b.i32(end)};
+  Values coordinates = {block.batch, block.head, block.query, entry,
+                        b.i32(end)};
   for (Position position : {Batch, Head, Query, Key})
     if (!traitsOf(value).positions[position])
       coordinates[position] = b.i32(0);
@@ -131,13 +136,9 @@ Value BlockMask::summarize(Value value) {
       "bounds of the mask in each block");
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(kernel.getBody());
-  Value rest = kernel.getItem();
-  Values index(4);
-  for (Position position : {Key, Query, Head, Batch}) {
-    index[position] = b.convert(
-        b.apply<arith::RemUIOp>(rest, extents[position]), b.getI32Type());
-    rest = b.apply<arith::DivUIOp>(rest, extents[position]);
-  }
+  Values index = b.unflatten(kernel.getItem(), ArrayRef(extents).drop_back());
+  for (Value &coordinate : index)
+    coordinate = b.convert(coordinate, b.getI32Type());
   Value span = b.convert(spanOf(value), b.getI32Type());
   BlockIndex block = {index[Batch], index[Head], index[Query],
                       b.mul(index[Key], span)};
@@ -161,12 +162,14 @@ Values BlockMask::measure(Value value, BlockIndex block, Value span) {
   b.setInsertionPointToStart(loop.getBody());
   block.key = loop.getInductionVar();
 
-  Runs runs = runsOf(b, grid, block);
+  // Keys along the columns read a dense mask in the order of its memory.
+  BlockGrid upright = grid;
+  upright.rows = Query;
+  Runs runs = runsOf(b, upright, block);
   Value inside = b.boolean(true);
   for (Position position : {Query, Key})
     if (traitsOf(value).positions[position])
-      inside = b.both(inside, b.less(enumerate(b, runs[position]),
-                                     runs[lengthOf(position)].first));
+      inside = b.both(inside, exists(b, runs, position));
   Value elements =
       b.convert(RegionEvaluator(b, lowered, runs).evaluate(value), word);
   Value low = b.reduce(tile::ReduceKind::Min,
@@ -223,24 +226,26 @@ Value BlockMask::findVisible(BlockIndex block, Value limit) {
     return b.sub(limit, b.i32(1));
   auto find = tile::FindOp::create(b, b.getI32Type(), limit);
   OpBuilder::InsertionGuard guard(b);
-  block.key = b.createBlock(&find.getRegion(), {}, b.getI32Type(), b.getLoc())
-                  ->getArgument(0);
+  block[grid.columns()] =
+      b.createBlock(&find.getRegion(), {}, b.getI32Type(), b.getLoc())
+          ->getArgument(0);
   tile::YieldOp::create(b, bound(visible, block).high);
   return find;
 }
 
-Value BlockMask::hide(Value scores, BlockIndex block) {
+Value BlockMask::hide(Value scores, BlockIndex block, double fill) {
   Runs runs = runsOf(b, grid, block);
   auto hideUnless = [&](Value full, function_ref<Value()> shown) {
     scores = b.when(b.negate(full), scores, [&]() -> Values {
       Value condition = shown();
-      return {b.select(condition, scores, b.real(-INFINITY, scores.getType()))};
+      return {b.select(condition, scores, b.real(fill, scores.getType()))};
     })[0];
   };
   // Two branches, since few blocks need both.
-  Value length = runs[KeyLength].first;
-  hideUnless(b.atMost(b.add(runs[Key].first, b.i32(grid.columns)), length),
-             [&] { return b.less(enumerate(b, runs[Key]), length); });
+  Position axis = grid.columns();
+  Value end = b.add(runs[axis].first, b.i32(runs[axis].size));
+  hideUnless(b.atMost(end, runs[lengthOf(axis)].first),
+             [&] { return exists(b, runs, axis); });
   hideUnless(bound(visible, block).low, [&] { return conjoin(visible, runs); });
   return scores;
 }
@@ -250,7 +255,7 @@ Value BlockMask::usedKeys(BlockIndex block) {
     return {};
   Runs runs = runsOf(b, grid, block);
   runs[Key].dim = 0;
-  Value all = b.spread(b.boolean(true), {grid.columns, 1});
+  Value all = b.spread(b.boolean(true), {grid.keyBlock, 1});
   return b.when(b.negate(bound(keyConditions, block).low), all,
                 [&]() -> Values { return {conjoin(keyConditions, runs)}; })[0];
 }

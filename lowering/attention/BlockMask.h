@@ -22,16 +22,28 @@ namespace tilefuse {
 struct BlockGrid {
   mlir::Value batch, heads, queryLength, keyLength;
   mlir::Value queryBlocks, keyBlocks;
-  int64_t rows, columns;
+  int64_t queryBlock, keyBlock;
+  /// Whether queries or keys run along the rows of a tile. A kernel walks the
+  /// blocks of the others.
+  Position rows = Query;
+
+  Position columns() const { return rows == Query ? Key : Query; }
+  mlir::Value blocks(Position axis) const {
+    return axis == Query ? queryBlocks : keyBlocks;
+  }
 };
 
 /// One block of scores, in i32 values of a kernel.
 struct BlockIndex {
   mlir::Value batch, head, query, key;
+
+  mlir::Value &operator[](Position axis) { return axis == Query ? query : key; }
 };
 
-/// The positions in a block, with queries along rows and keys along columns.
 Runs runsOf(TileBuilder &builder, const BlockGrid &grid, BlockIndex block);
+
+/// Whether each query, or key, of a block lies within the length.
+mlir::Value exists(TileBuilder &builder, const Runs &runs, Position axis);
 
 class BlockMask {
 public:
@@ -40,12 +52,14 @@ public:
             const mlir::IRMapping &lowered, const BlockGrid &grid,
             llvm::StringRef name);
 
-  /// The last key block below `limit` that may be visible, or -1.
+  /// The last block along the columns, below `limit`, that may be visible; or
+  /// -1.
   mlir::Value findVisible(BlockIndex block, mlir::Value limit);
 
-  /// Sets hidden scores, and those past the last key, to minus infinity.
-  mlir::Value hide(mlir::Value scores, BlockIndex block);
+  /// Sets hidden elements, and the columns past the length, to `fill`.
+  mlir::Value hide(mlir::Value scores, BlockIndex block, double fill);
 
+  bool hidesWholeKeys() const { return !keyConditions.empty(); }
   /// A column that is false for the keys that the mask hides from every query,
   /// or null. Their values must not be used: zero times NaN is NaN.
   mlir::Value usedKeys(BlockIndex block);

@@ -100,8 +100,8 @@ Interval IntervalEvaluator::arithmetic(Operation *op, Interval lhs,
   bool mayWrap = !exact || !fits(exact->low, exact->high, type);
   if (mayWrap)
     for (Value *bound : {&lhs.low, &lhs.high, &rhs.low, &rhs.high})
-      *bound = b.convert(*bound,
-                         b.getIntegerType(2 * type.getIntOrFloatBitWidth()));
+      *bound =
+          b.convert(*bound, b.getIntegerType(2 * type.getIntOrFloatBitWidth()));
   auto times = [&](Value factor) {
     Value first = b.mul(lhs.low, factor), last = b.mul(lhs.high, factor);
     return Interval{b.min(first, last), b.max(first, last)};

@@ -1,6 +1,7 @@
 #include "lowering/attention/Regions.h"
 
 #include "dialect/fuse/Ops.h"
+#include "lowering/attention/Attention.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -9,7 +10,7 @@ using namespace tilefuse;
 
 std::optional<Position> tilefuse::positionOf(Value value) {
   auto argument = dyn_cast<BlockArgument>(value);
-  if (!argument || !isa<fuse::AttentionOp>(argument.getOwner()->getParentOp()))
+  if (!argument || !isAttention(argument.getOwner()->getParentOp()))
     return std::nullopt;
   unsigned first = argument.getOwner()->getNumArguments() -
                    fuse::AttentionOp::numPositionArguments;
@@ -20,7 +21,29 @@ std::optional<Position> tilefuse::positionOf(Value value) {
 
 Operation *tilefuse::definitionInRegion(Value value) {
   Operation *op = value.getDefiningOp();
-  return op && isa<fuse::AttentionOp>(op->getParentOp()) ? op : nullptr;
+  return op && isAttention(op->getParentOp()) ? op : nullptr;
+}
+
+Value tilefuse::resultOf(Region &region) {
+  return region.front().getTerminator()->getOperand(0);
+}
+
+bool tilefuse::readsEachScore(Region &region) {
+  DenseMap<Value, unsigned> positions;
+  for (Value argument : region.getArguments())
+    if (std::optional<Position> position = positionOf(argument))
+      positions[argument] = 1U << *position;
+  constexpr unsigned pair = 1U << Query | 1U << Key;
+  for (Operation &op : region.getOps()) {
+    unsigned used = 0;
+    for (Value operand : op.getOperands())
+      used |= positions.lookup(operand);
+    if (isa<fuse::ReadOp>(op) && (used & pair) == pair)
+      return true;
+    for (Value result : op.getResults())
+      positions[result] = used;
+  }
+  return false;
 }
 
 static bool isTile(Value value) {
@@ -40,21 +63,12 @@ Value RegionEvaluator::evaluate(Value value) {
   Scaled scaled = evaluateScaled(value);
   if (!scaled.factor)
     return scaled.tile;
+  if (matchPattern(scaled.factor, m_OneFloat()))
+    return scaled.tile;
   Value product = b.mul(scaled.tile, scaled.factor);
   relax(product);
   known[value] = {product, {}};
   return product;
-}
-
-Scaled RegionEvaluator::evaluateScore(Region &region, Scaled score,
-                                      bool mayApproximate) {
-  if (region.empty())
-    return score;
-  approximate = mayApproximate;
-  known[region.getArgument(0)] = score;
-  Scaled result = evaluateScaled(region.front().getTerminator()->getOperand(0));
-  result.tile = b.spread(result.tile, tile::shapeOf(score.tile.getType()));
-  return result;
 }
 
 Scaled RegionEvaluator::evaluateScaled(Value value) {
@@ -72,8 +86,15 @@ Scaled RegionEvaluator::compute(Value value) {
     return {lowered.lookup(value), {}};
   if (auto dim = dyn_cast<fuse::DimOp>(op))
     return {b.extent(lowered.lookup(dim.getSource()), dim.getAxis()), {}};
-  if (isa<fuse::ReadOp>(op))
-    return {read(op), {}};
+  if (auto read = dyn_cast<fuse::ReadOp>(op)) {
+    Address address = locate(read.getIndices());
+    Type type = read.getType();
+    if (!address.shape.empty())
+      type = RankedTensorType::get(address.shape, type);
+    return {tile::LoadOp::create(b, type, lowered.lookup(read.getSource()),
+                                 address.coordinates, address.along, Value()),
+            {}};
+  }
   if (std::optional<Scaled> merged = mergeFactor(op))
     return *merged;
   Values operands;
@@ -92,12 +113,18 @@ std::optional<Scaled> RegionEvaluator::mergeFactor(Operation *op) {
   Scaled rhs = evaluateScaled(op->getOperand(1));
   if (isa<arith::MulFOp>(op) && !isTile(lhs.tile))
     std::swap(lhs, rhs);
-  if (!isTile(lhs.tile) || isTile(rhs.tile))
+  if (!isTile(lhs.tile))
     return std::nullopt;
-  Value factor = lhs.factor ? lhs.factor : b.real(1, rhs.tile.getType());
-  return Scaled{lhs.tile, isa<arith::MulFOp>(op)
-                              ? b.mul(factor, rhs.tile)
-                              : b.apply<arith::DivFOp>(factor, rhs.tile)};
+  Value factor = lhs.factor ? lhs.factor : b.real(1, lhs.tile.getType());
+  if (!isTile(rhs.tile))
+    return Scaled{lhs.tile, isa<arith::MulFOp>(op)
+                                ? b.mul(factor, rhs.tile)
+                                : b.apply<arith::DivFOp>(factor, rhs.tile)};
+  if (!isa<arith::MulFOp>(op) || (!lhs.factor && !rhs.factor))
+    return std::nullopt;
+  Value product = b.mul(lhs.tile, rhs.tile);
+  relax(product);
+  return Scaled{product, rhs.factor ? b.mul(factor, rhs.factor) : factor};
 }
 
 void RegionEvaluator::relax(Value value) {
@@ -112,35 +139,30 @@ void RegionEvaluator::relax(Value value) {
                                                 arith::FastMathFlags::afn));
 }
 
-Value RegionEvaluator::read(Operation *op) {
-  auto read = cast<fuse::ReadOp>(op);
-  Values coordinates;
-  SmallVector<int64_t> along;
-  tile::Index shape = {1, 1};
-  bool varies = false;
-  for (Value index : read.getIndices()) {
+Address RegionEvaluator::locate(ValueRange indices) {
+  Address address;
+  auto cover = [&](int64_t dim, int64_t size) {
+    address.shape.resize(2, 1);
+    address.shape[dim] = std::max(address.shape[dim], size);
+  };
+  for (Value index : indices) {
     // A position used as it is keeps the access contiguous.
     if (std::optional<Position> position = positionOf(index)) {
       Run run = runs[*position];
-      coordinates.push_back(run.first);
-      along.push_back(run.dim);
+      address.coordinates.push_back(run.first);
+      address.along.push_back(run.dim);
       if (run.dim >= 0)
-        shape[run.dim] = run.size;
-      varies |= run.dim >= 0;
+        cover(run.dim, run.size);
       continue;
     }
     Value coordinate = evaluate(index);
     if (index.getType().getIntOrFloatBitWidth() < 32)
       coordinate = b.convert(coordinate, b.getI32Type());
-    coordinates.push_back(coordinate);
-    along.push_back(-1);
-    for (auto [size, own] : llvm::zip(shape, tile::shapeOf(coordinate.getType())))
-      size = std::max(size, own);
-    varies |= isTile(coordinate);
+    address.coordinates.push_back(coordinate);
+    address.along.push_back(-1);
+    for (auto [dim, size] :
+         llvm::enumerate(tile::shapeOf(coordinate.getType())))
+      cover(static_cast<int64_t>(dim), size);
   }
-  Type type = read.getType();
-  if (varies)
-    type = RankedTensorType::get(shape, type);
-  return tile::LoadOp::create(b, type, lowered.lookup(read.getSource()),
-                              coordinates, along, Value());
+  return address;
 }

@@ -17,8 +17,14 @@ enum Position : uint8_t { Batch, Head, Query, Key, QueryLength, KeyLength };
 /// Which position a value of a region is, if any.
 std::optional<Position> positionOf(mlir::Value value);
 
+/// What a region yields.
+mlir::Value resultOf(mlir::Region &region);
+
 /// The op that computes `value`, if it stands inside a region.
 mlir::Operation *definitionInRegion(mlir::Value value);
+
+/// Whether a region reads a tensor for each pair of query and key.
+bool readsEachScore(mlir::Region &region);
 
 /// The consecutive positions that a tile covers.
 struct Run {
@@ -43,6 +49,14 @@ struct Scaled {
   mlir::Value factor;
 };
 
+/// Where a read or an accumulation of a region goes, for a whole tile.
+struct Address {
+  Values coordinates;
+  llvm::SmallVector<int64_t> along;
+  /// Size 1 where it does not vary; empty if it does not vary at all.
+  tile::Index shape;
+};
+
 class RegionEvaluator {
 public:
   /// `lowered` maps the captures. Results are only good where the builder
@@ -54,16 +68,17 @@ public:
   /// A scalar, or a tile with size 1 where the value does not vary.
   mlir::Value evaluate(mlir::Value value);
 
-  /// What a score region makes of `score`. With `approximate`, f32 arithmetic
-  /// may merge factors, contract and use the hardware's approximations, which
-  /// the 16-bit probabilities cannot show.
-  Scaled evaluateScore(mlir::Region &region, Scaled score, bool approximate);
+  /// Lets f32 arithmetic merge factors, contract and use the hardware's
+  /// approximations, which 16-bit probabilities cannot show.
+  void approximateIf(bool condition) { approximate = condition; }
+  /// Gives a value to an argument that is not a position.
+  void bind(mlir::Value argument, Scaled value) { known[argument] = value; }
+  Scaled evaluateScaled(mlir::Value value);
+  Address locate(mlir::ValueRange indices);
 
 private:
-  Scaled evaluateScaled(mlir::Value value);
   Scaled compute(mlir::Value value);
   std::optional<Scaled> mergeFactor(mlir::Operation *op);
-  mlir::Value read(mlir::Operation *op);
   void relax(mlir::Value value);
 
   TileBuilder &b;

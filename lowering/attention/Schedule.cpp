@@ -5,122 +5,186 @@ using namespace tilefuse;
 using tile::Chip;
 using tile::Schedule;
 
-namespace {
-
 /// Every tile size is a multiple of this.
-constexpr int64_t step = 16;
-
-void fill(Schedule::Field &field, int64_t value) {
-  field = field.value_or(value);
-}
+static constexpr int64_t step = 16;
 
 /// All of a dimension if `most` allows, else the size of equal parts.
-int64_t partOf(int64_t dimension, int64_t most) {
-  int64_t parts = llvm::divideCeil(dimension, most);
-  return llvm::alignTo(llvm::divideCeil(dimension, parts),
+static int64_t divide(int64_t dimension, int64_t most) {
+  int64_t parts = llvm::divideCeilSigned(dimension, most);
+  return llvm::alignTo(llvm::divideCeilSigned(dimension, parts),
                        parts == 1 ? step : std::min<int64_t>(most, 64));
 }
 
-int64_t sharedBytes(Type element, int64_t rows, int64_t columns) {
-  return tile::SharedType::get(element.getContext(), rows, columns, element)
-      .getBytes();
+int64_t SweepTiles::depthOf(int64_t dimension) const {
+  return divide(dimension, maxDepth);
 }
 
-int64_t scheduleForHost(Schedule &schedule, const AttentionTraits &traits) {
-  fill(schedule.rows, 64);
-  fill(schedule.columns, 128);
-  fill(schedule.depth, partOf(traits.keyDimension, 1024));
-  return partOf(traits.valueDimension, 1024);
+int64_t SweepTiles::partOf(int64_t dimension) const {
+  return divide(dimension, maxOutput);
 }
 
-/// Products by multiply-adds, with all four operands in shared memory.
-int64_t scheduleWithoutMatrixUnit(Schedule &schedule, const Chip &chip,
-                                  const AttentionTraits &traits) {
-  constexpr int64_t rows = 64, columns = 32;
-  int64_t bytes = tile::storageBytes(traits.element);
-  int64_t width = std::min<int64_t>(512 / std::max<int64_t>(bytes, 4), 128);
-  while ((rows + 2 * columns) * width * bytes > chip.sharedBytes / 2)
+/// The columns that one kernel can accumulate. Without a matrix unit, every
+/// operand lies in shared memory, which sets the limit.
+static int64_t maxOutput(const Chip &chip, Type element, int64_t products) {
+  if (chip.isCpu())
+    return 1024;
+  if (const tile::MatrixInstruction *matrix = chip.matrixFor(element))
+    return matrix->maxColumns;
+  int64_t bytes = tile::storageBytes(element);
+  int64_t width = 512 / std::max<int64_t>(bytes, 4);
+  while (products * 128 * width * bytes > chip.sharedBytes * 2 / 3)
     width /= 2;
-  fill(schedule.warps, 256 / chip.waveSize);
-  fill(schedule.rows, rows);
-  fill(schedule.columns, columns);
-  fill(schedule.depth, partOf(traits.keyDimension, width));
-  return partOf(traits.valueDimension, width);
+  return width;
 }
 
-int64_t scheduleForMatrixUnit(Schedule &schedule, const Chip &chip,
-                              const AttentionTraits &traits) {
-  const tile::MatrixInstruction &matrix = *chip.matrix;
-  bool whole = traits.keyDimension <= matrix.maxColumns;
-  fill(schedule.depth,
-       partOf(traits.keyDimension, whole ? matrix.maxColumns : 128));
-  int64_t output = partOf(traits.valueDimension, matrix.maxColumns);
-  fill(schedule.stages, traits.aligned && chip.hasBulkCopy ? 2 : 0);
-  int64_t stages = schedule.stages.value_or(0);
-  int64_t depth = schedule.depth.value_or(step);
-  bool pipelined = stages > 0;
-
-  // A narrow output leaves registers for a third team, which hides the softmax
-  // that such short products cannot.
-  int64_t teams = pipelined && output <= 64 && !traits.readsEachScore ? 3 : 2;
-  if (!ShapedType::isDynamic(traits.queries))
-    teams = std::clamp<int64_t>(llvm::divideCeil(traits.queries, matrix.rows),
-                                pipelined ? 1 : 2, teams);
-  if (schedule.rows)
-    teams = std::clamp<int64_t>(*schedule.rows / matrix.rows, 1, 3);
-  fill(schedule.warps, teams * matrix.warps);
-  fill(schedule.rows, schedule.warps.value_or(0) / matrix.warps * matrix.rows);
-  int64_t rows = schedule.rows.value_or(0);
-
-  auto operandBytes = [&](int64_t columns) {
-    return sharedBytes(traits.element, rows, depth) * (whole ? 1 : stages) +
-           stages * (sharedBytes(traits.element, columns, depth) +
-                     sharedBytes(traits.element, columns, output));
-  };
-  constexpr int64_t barrierBytes = 1024;
-  int64_t columns = output > 192 ? 80 : output > 128 ? 96 : 128;
-  if (traits.readsEachScore)
-    columns = output > 128 ? 32 : 64;
-  if (!pipelined)
-    columns = std::max(depth, output) > 128 ? 32 : 64;
-  while (columns > step &&
-         operandBytes(columns) + barrierBytes > chip.sharedBytes)
-    columns -= step;
-  fill(schedule.columns, columns);
-
-  fill(schedule.overlap, pipelined);
-  fill(schedule.turns, pipelined);
-  fill(schedule.persistent, pipelined);
-  fill(schedule.bulkStore,
-       pipelined && operandBytes(schedule.columns.value_or(0)) + barrierBytes +
-                            sharedBytes(traits.element, rows, output) <=
-                        chip.sharedBytes);
-  return output;
+bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
+                           int64_t second) {
+  const Chip &chip = Chip::of(op);
+  int64_t most = maxOutput(chip, element, 2);
+  if (!chip.matrixFor(element))
+    return std::max(first, second) <= most;
+  return divide(first, first) + divide(second, second) <= most;
 }
+
+namespace {
+
+int64_t fill(Schedule::Field &field, int64_t value) {
+  field = field.value_or(value);
+  return *field;
+}
+
+class MatrixUnitHeuristic {
+public:
+  MatrixUnitHeuristic(SweepTiles &tiles, const Chip &chip,
+                      const SweepTraits &traits)
+      : tiles(tiles), schedule(tiles.schedule), chip(chip),
+        matrix(*chip.matrix), traits(traits) {
+    for (int64_t dimension : traits.outputs)
+      output += tiles.partOf(dimension);
+  }
+
+  void run() {
+    bool whole = *llvm::max_element(traits.depths) <= matrix.maxColumns;
+    tiles.maxDepth = fill(schedule.depth, whole ? matrix.maxColumns : 128);
+    stages = fill(schedule.stages, traits.aligned && chip.hasBulkCopy ? 2 : 0);
+    int64_t warps = fill(schedule.warps, chooseTeams() * matrix.warps);
+    teams = std::max<int64_t>(warps / matrix.warps, 1);
+    tiles.rows = fill(schedule.rows, teams * matrix.rows);
+    tiles.columns = fill(schedule.columns, widestBlock());
+    for (Schedule::Field *field :
+         {&schedule.overlap, &schedule.turns, &schedule.persistent})
+      fill(*field, stages > 0);
+    int64_t sent = 0;
+    for (int64_t dimension : traits.outputs)
+      sent += bytes(tiles.rows, tiles.partOf(dimension));
+    fill(schedule.bulkStore,
+         stages > 0 && sharedBytes(tiles.columns) + sent <= chip.sharedBytes);
+  }
+
+private:
+  /// A third team hides the arithmetic that short products cannot, if that
+  /// leaves registers for blocks of a useful width.
+  int64_t chooseTeams() {
+    if (schedule.rows)
+      return std::clamp<int64_t>(*schedule.rows / matrix.rows, 1, 3);
+    teams = 3;
+    bool three = stages > 0 && registers(80) <= registerBudget();
+    int64_t most = three ? 3 : 2;
+    if (ShapedType::isDynamic(traits.length))
+      return most;
+    return std::clamp<int64_t>(
+        llvm::divideCeilSigned(traits.length, matrix.rows), stages > 0 ? 1 : 2,
+        most);
+  }
+
+  /// What a thread has for tiles, after the producer's share and its scalars.
+  int64_t registerBudget() const {
+    constexpr int64_t busyRegions = 12;
+    return (teams > 2 ? 136 : 224) - (traits.regionOps > busyRegions ? 16 : 0);
+  }
+
+  /// A thread holds one f32 for every two columns of a tile, half as much of a
+  /// 16-bit operand or of a column's terms, and what it loads for others.
+  int64_t registers(int64_t columns) const {
+    int64_t halves = 2 * std::ssize(traits.depths) + 1 + traits.hasColumnTerms;
+    if (traits.readsEachScore)
+      halves += 3;
+    int64_t count = output / 2 + halves * columns / 4;
+    if (stages == 0)
+      count +=
+          columns * tiles.depthOf(*llvm::max_element(traits.streams)) / 128;
+    return count;
+  }
+
+  int64_t bytes(int64_t rows, int64_t columns) const {
+    return tile::SharedType::get(traits.element.getContext(), rows, columns,
+                                 traits.element)
+        .getBytes();
+  }
+
+  int64_t sharedBytes(int64_t columns) const {
+    constexpr int64_t barrierBytes = 1024;
+    int64_t buffers = std::max<int64_t>(stages, 1), total = barrierBytes;
+    bool whole = true;
+    for (int64_t dimension : traits.depths) {
+      whole &= dimension <= tiles.maxDepth;
+      total += bytes(tiles.rows, tiles.depthOf(dimension)) *
+               (dimension <= tiles.maxDepth ? 1 : buffers);
+      total += buffers * bytes(columns, tiles.depthOf(dimension));
+    }
+    // An output's operand is loaded apart, unless a product of scores has it.
+    if (traits.streams.size() > traits.depths.size() || !whole)
+      for (int64_t dimension : traits.outputs)
+        total += buffers * bytes(columns, tiles.partOf(dimension));
+    if (traits.hasColumnTerms)
+      total += 2 * buffers * bytes(1, 2 * columns);
+    return total;
+  }
+
+  int64_t widestBlock() const {
+    int64_t columns = stages > 0 ? 128 : 64;
+    while (columns > step && (registers(columns) > registerBudget() ||
+                              sharedBytes(columns) > chip.sharedBytes))
+      columns -= step;
+    return columns;
+  }
+
+  SweepTiles &tiles;
+  Schedule &schedule;
+  const Chip &chip;
+  const tile::MatrixInstruction &matrix;
+  const SweepTraits &traits;
+  /// The columns of all accumulators together.
+  int64_t output = 0;
+  int64_t stages = 0, teams = 0;
+};
 
 } // namespace
 
-FailureOr<AttentionTiles>
-tilefuse::chooseAttentionTiles(Operation *op, const AttentionTraits &traits) {
+FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
+                                                 const SweepTraits &traits) {
   const Chip &chip = Chip::of(op);
-  const tile::MatrixInstruction *matrix = chip.matrixFor(traits.element);
-  Schedule schedule = tile::scheduleOverrides(op);
+  SweepTiles tiles = {tile::scheduleOverrides(op)};
+  tiles.maxOutput = maxOutput(chip, traits.element, std::ssize(traits.depths));
+  Schedule &schedule = tiles.schedule;
   // These belong to row kernels.
   schedule.cluster = schedule.rowThreads = std::nullopt;
-  if (!matrix)
-    schedule.stages = schedule.overlap = schedule.bulkStore = std::nullopt;
   if (!chip.isCpu())
-    schedule.vector = traits.aligned
-                          ? chip.vectorBytes / tile::storageBytes(traits.element)
-                          : 1;
+    schedule.vector =
+        traits.aligned ? chip.vectorBytes / tile::storageBytes(traits.element)
+                       : 1;
 
-  int64_t output = chip.isCpu() ? scheduleForHost(schedule, traits)
-                   : matrix ? scheduleForMatrixUnit(schedule, chip, traits)
-                            : scheduleWithoutMatrixUnit(schedule, chip, traits);
-  AttentionTiles tiles = {schedule, schedule.rows.value_or(0),
-                          schedule.columns.value_or(0),
-                          schedule.depth.value_or(0), output};
-  if (tiles.rows < 1 || tiles.columns % step != 0 || tiles.depth % step != 0)
+  if (chip.matrixFor(traits.element)) {
+    MatrixUnitHeuristic(tiles, chip, traits).run();
+  } else {
+    schedule.stages = schedule.overlap = schedule.bulkStore = std::nullopt;
+    if (!chip.isCpu())
+      fill(schedule.warps, 256 / chip.waveSize);
+    tiles.rows = fill(schedule.rows, 64);
+    tiles.columns = fill(schedule.columns, chip.isCpu() ? 128 : 32);
+    tiles.maxDepth = fill(schedule.depth, tiles.maxOutput);
+  }
+  if (tiles.rows < 1 || tiles.columns % step != 0 || tiles.maxDepth % step != 0)
     return op->emitError("the schedule needs rows, and columns and a depth "
                          "that are multiples of ")
            << step;

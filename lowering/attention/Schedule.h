@@ -5,29 +5,46 @@
 
 namespace tilefuse {
 
-/// What the heuristic knows of an attention.
-struct AttentionTraits {
+/// What the heuristic knows of a kernel that sweeps over blocks of scores.
+struct SweepTraits {
   mlir::Type element;
-  int64_t keyDimension, valueDimension;
-  /// The number of queries, or ShapedType::kDynamic.
-  int64_t queries;
-  bool masked;
-  /// Whether a region reads a tensor for each pair of query and key.
+  /// The head dimension of each product that gives a block of scores, or of
+  /// their gradients.
+  tile::Index depths;
+  /// The head dimension of each product that the kernel accumulates.
+  tile::Index outputs;
+  /// The head dimension of each matrix that it loads for a block.
+  tile::Index streams;
+  /// The length along the rows, or ShapedType::kDynamic.
+  int64_t length;
+  /// Whether it keeps a statistic for each column.
+  bool hasColumnTerms;
+  /// The ops in its regions, and whether one reads a tensor for each score.
+  int64_t regionOps;
   bool readsEachScore;
-  /// Whether the rows of Q, K and V are contiguous and aligned to 16 bytes.
+  /// Whether the rows of its matrices are contiguous and aligned to 16 bytes.
   bool aligned;
 };
 
-struct AttentionTiles {
+struct SweepTiles {
   tile::Schedule schedule;
-  int64_t rows, columns, depth;
-  /// The part of the V dimension that one work item computes.
-  int64_t outputColumns;
+  int64_t rows, columns;
+
+  /// The part of a head dimension that one product of scores covers.
+  int64_t depthOf(int64_t dimension) const;
+  /// The part of an output's head dimension that one work item computes.
+  int64_t partOf(int64_t dimension) const;
+
+  int64_t maxDepth, maxOutput;
 };
 
+/// Whether one kernel should accumulate outputs of both head dimensions.
+bool fitTogether(mlir::Operation *op, mlir::Type element, int64_t first,
+                 int64_t second);
+
 /// Fills what the function around `op` leaves open, and checks the rest.
-mlir::FailureOr<AttentionTiles>
-chooseAttentionTiles(mlir::Operation *op, const AttentionTraits &traits);
+mlir::FailureOr<SweepTiles> chooseSweepTiles(mlir::Operation *op,
+                                             const SweepTraits &traits);
 
 } // namespace tilefuse
 

@@ -7,8 +7,6 @@ using namespace mlir;
 using namespace tilefuse;
 using tile::ReduceKind;
 
-/// Exponentials stay below 2^8, far inside the range of f16.
-constexpr double margin = 8;
 /// Below this, a rounded shift is off by less than 2^-15.
 constexpr double largeShift = 512;
 
@@ -18,23 +16,21 @@ Values OnlineSoftmax::start(int64_t outputColumns, Type type) {
           b.spread(b.real(0, type), {rows, outputColumns})};
 }
 
-Scaled OnlineSoftmax::normalize(Scaled scores) {
-  Type type = scores.tile.getType();
-  Value one = b.real(1, type);
-  if (!scores.factor)
-    return {scores.tile, one};
-  Value moderate = b.less(b.real(0x1p-40, type), scores.factor);
-  moderate = b.both(moderate, b.less(scores.factor, b.real(0x1p40, type)));
-  Value tile = b.when(b.negate(moderate), scores.tile, [&]() -> Values {
-    return {b.mul(scores.tile, scores.factor)};
-  })[0];
-  return {tile, b.select(moderate, scores.factor, one)};
-}
-
-Value OnlineSoftmax::exp2(Value exponent) {
+static Value exp2(TileBuilder &b, Value exponent, bool approximate) {
   return math::Exp2Op::create(b, exponent,
                               approximate ? arith::FastMathFlags::afn
                                           : arith::FastMathFlags::none);
+}
+
+static Value inLog2(TileBuilder &b, Value natural) {
+  return b.mul(natural, b.real(std::numbers::log2e, natural.getType()));
+}
+
+Value tilefuse::exponential(TileBuilder &b, Scaled scores, Value shift,
+                            bool approximate) {
+  return exp2(
+      b, b.apply<math::FmaOp>(scores.tile, inLog2(b, scores.factor), shift),
+      approximate);
 }
 
 Value OnlineSoftmax::isLarge(Value shift) {
@@ -49,11 +45,10 @@ Value OnlineSoftmax::outgrows(Value top, Value shift, Value toLog2) {
   return b.either(excess, isLarge(shift));
 }
 
-Value OnlineSoftmax::absorb(Values &state, Scaled scores,
-                            Type probabilityType) {
+Value OnlineSoftmax::absorb(Values &state, Scaled scores) {
   Type type = scores.tile.getType();
   Value zero = b.real(0, type), reference = state[Reference];
-  Value toLog2 = b.mul(scores.factor, b.real(std::numbers::log2e, type));
+  Value toLog2 = inLog2(b, scores.factor);
   Value toShift = b.apply<arith::NegFOp>(toLog2);
   Value tops = b.reduce(ReduceKind::MaxNum, scores.tile, {rows, spread});
   Value shift = b.mul(reference, toShift);
@@ -66,7 +61,7 @@ Value OnlineSoftmax::absorb(Values &state, Scaled scores,
       moved = b.select(outgrows(top, shift, toLog2), moved, reference);
     // A row that has seen no key yet must not subtract infinities.
     Value base = b.select(b.equal(moved, b.real(-INFINITY, type)), zero, moved);
-    Value decay = exp2(b.mul(b.sub(reference, base), toLog2));
+    Value decay = exp2(b, b.mul(b.sub(reference, base), toLog2), approximate);
     if (!approximate)
       return {moved, decay, zero, b.sub(scores.tile, base)};
     Value newShift = b.mul(base, toShift), large = isLarge(newShift);
@@ -83,27 +78,35 @@ Value OnlineSoftmax::absorb(Values &state, Scaled scores,
   Value one = b.spread(b.real(1, type), {rows, 1});
   Values step = b.when(moves, {reference, one, shift, scores.tile}, move);
 
-  Value weights = exp2(b.apply<math::FmaOp>(step[Scores], toLog2, step[Shift]));
+  Value weights =
+      exponential(b, {step[Scores], scores.factor}, step[Shift], approximate);
   Value sums = b.reduce(ReduceKind::Sum, weights, {rows, spread});
   state[Reference] = step[NewReference];
   state[Sum] = b.apply<math::FmaOp>(state[Sum], step[Decay], sums);
-  Value probabilities = b.convert(weights, probabilityType);
   state[Output] = b.when(moves, state[Output], [&]() -> Values {
     return {b.mul(state[Output], step[Decay])};
   })[0];
-  return probabilities;
+  return weights;
 }
 
-std::pair<Value, Value> OnlineSoftmax::finish(const Values &state,
-                                              Value factor) {
+OnlineSoftmax::Result OnlineSoftmax::finish(const Values &state, Value factor) {
   Value sum = b.reduce(ReduceKind::Sum, state[Sum], {rows, 1});
   Type type = sum.getType();
   Value zero = b.real(0, type);
   Value inverse = arith::DivFOp::create(
       b, b.spread(b.real(1, type), {rows, 1}), sum,
       approximate ? arith::FastMathFlags::afn : arith::FastMathFlags::none);
-  inverse = b.select(b.equal(sum, zero), zero, inverse);
-  Value output = b.mul(state[Output], inverse);
-  return {output, b.apply<math::FmaOp>(state[Reference], factor,
-                                       b.apply<math::LogOp>(sum))};
+  Value empty = b.equal(sum, zero);
+  Value output = b.mul(state[Output], b.select(empty, zero, inverse));
+  Value logSum = b.apply<math::LogOp>(sum);
+  Value logSumExp = b.apply<math::FmaOp>(state[Reference], factor, logSum);
+
+  // A large reference would absorb the logarithm of the sum, so they stay
+  // apart.
+  Value reference = b.select(empty, zero, state[Reference]);
+  Value shift = b.mul(reference, b.apply<arith::NegFOp>(inLog2(b, factor)));
+  Value apart = approximate ? isLarge(shift) : b.boolean(true);
+  shift = b.sub(b.select(apart, zero, shift),
+                b.select(empty, zero, inLog2(b, logSum)));
+  return {output, logSumExp, b.select(apart, reference, zero), shift};
 }

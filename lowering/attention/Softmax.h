@@ -24,34 +24,40 @@ public:
   enum State : uint8_t { Reference, Sum, Output };
 
   /// Sums stay spread over `spread` columns until the end: as many as need no
-  /// exchange between threads.
+  /// exchange between threads. Exponentials stay below 2^`margin`.
   OnlineSoftmax(TileBuilder &builder, int64_t rows, int64_t spread,
-                bool approximate)
-      : b(builder), rows(rows), spread(spread), approximate(approximate) {}
+                bool approximate, double margin)
+      : b(builder), rows(rows), spread(spread), approximate(approximate),
+        margin(margin) {}
 
   Values start(int64_t outputColumns, mlir::Type type);
 
-  /// Scores with a factor that is positive and moderate, so that it commutes
-  /// with the maximum and with masking.
-  Scaled normalize(Scaled scores);
+  /// Takes in scores, whose factor is positive, and gives their exponentials.
+  /// The caller adds their product with the values to `state[Output]`.
+  mlir::Value absorb(Values &state, Scaled scores);
 
-  /// Takes in normalised scores and gives their exponentials. The caller adds
-  /// their product with the values to `state[Output]`.
-  mlir::Value absorb(Values &state, Scaled scores, mlir::Type probabilityType);
-
-  /// The output and the log-sum-exp. `factor` is that of the scores.
-  std::pair<mlir::Value, mlir::Value> finish(const Values &state,
-                                             mlir::Value factor);
+  struct Result {
+    mlir::Value output, logSumExp;
+    /// A probability is `exponential(score - base, factor, shift)`. The base is
+    /// zero wherever that is safe.
+    mlir::Value base, shift;
+  };
+  /// `factor` is that of the scores.
+  Result finish(const Values &state, mlir::Value factor);
 
 private:
-  mlir::Value exp2(mlir::Value exponent);
   mlir::Value isLarge(mlir::Value shift);
   mlir::Value outgrows(mlir::Value top, mlir::Value shift, mlir::Value toLog2);
 
   TileBuilder &b;
   int64_t rows, spread;
   bool approximate;
+  double margin;
 };
+
+/// 2 ^ (scores * factor * log2(e) + shift).
+mlir::Value exponential(TileBuilder &builder, Scaled scores, mlir::Value shift,
+                        bool approximate);
 
 } // namespace tilefuse
 

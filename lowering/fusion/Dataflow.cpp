@@ -1,6 +1,7 @@
 #include "lowering/fusion/Dataflow.h"
 
 #include "dialect/fuse/Ops.h"
+#include "lowering/attention/Attention.h"
 #include "lowering/fusion/IndexMaps.h"
 
 #include "mlir/Transforms/RegionUtils.h"
@@ -11,8 +12,7 @@ using namespace tilefuse::fusion;
 
 bool fusion::isGiven(Value value) {
   return isa<TensorType>(value.getType()) &&
-         (isa<BlockArgument>(value) ||
-          value.getDefiningOp<fuse::AttentionOp>());
+         (isa<BlockArgument>(value) || isAttention(value.getDefiningOp()));
 }
 
 SmallVector<Value> fusion::getInputs(Operation *op) {

@@ -4,6 +4,7 @@
 #include "lowering/fusion/Partition.h"
 
 #include "dialect/fuse/Graph.h"
+#include "lowering/attention/Attention.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -58,9 +59,9 @@ Partition::Partition(func::FuncOp graph, fuse::Sizes sizes)
     Value value = dataflow.getValue(place);
     if (dataflow.isPending(value))
       addGroup(value);
-    if (auto attention = value.getDefiningOp<fuse::AttentionOp>();
-        attention && value == attention.getOutput())
-      addAttention(attention);
+    if (Operation *op = value.getDefiningOp();
+        isAttention(op) && value == op->getResult(0))
+      addAttention(op);
   }
 }
 
@@ -82,8 +83,7 @@ bool Partition::writeDirectly(Value returned, unsigned index) {
   while (isa_and_nonnull<fuse::TransposeOp, fuse::ReshapeOp>(
       source.getDefiningOp()))
     source = chain.emplace_back(source.getDefiningOp())->getOperand(0);
-  if (!source.getDefiningOp<fuse::AttentionOp>() ||
-      directResults.contains(source))
+  if (!isAttention(source.getDefiningOp()) || directResults.contains(source))
     return false;
 
   Alias alias = {returned, maps.space.makePosition(maps.getShape(source))};
@@ -101,7 +101,7 @@ bool Partition::writeDirectly(Value returned, unsigned index) {
 }
 
 void Partition::requireInMemory(Value value) {
-  if (value.getDefiningOp<fuse::AttentionOp>())
+  if (isAttention(value.getDefiningOp()))
     dataflow.awaited.insert(dataflow.getPlace(value));
   else if (!isGiven(value) && !maps.isEmpty(value))
     dataflow.pending.insert(dataflow.getPlace(value));
@@ -127,7 +127,7 @@ Alias Partition::locate(Value tensor) {
   return alias;
 }
 
-void Partition::addAttention(fuse::AttentionOp op) {
+void Partition::addAttention(Operation *op) {
   AttentionStep step = {op};
   for (Value result : op->getResults())
     if (dataflow.awaited.erase(dataflow.getPlace(result)))

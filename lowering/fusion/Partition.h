@@ -22,7 +22,8 @@ struct Alias {
 };
 
 struct AttentionStep {
-  fuse::AttentionOp op;
+  /// An attention, or its gradient.
+  mlir::Operation *op;
   /// Where each tensor that it reads lies.
   llvm::MapVector<mlir::Value, Alias> inputs;
   /// The results that something needs.
@@ -56,7 +57,7 @@ private:
   Partition(mlir::func::FuncOp graph, fuse::Sizes sizes);
 
   bool writeDirectly(mlir::Value returned, unsigned index);
-  void addAttention(fuse::AttentionOp op);
+  void addAttention(mlir::Operation *op);
   Alias locate(mlir::Value tensor);
   void addGroup(mlir::Value output);
   llvm::DenseMap<mlir::Value, PartialPosition>

@@ -3,8 +3,8 @@
 // Tiles that meet in an op must agree on which thread holds which element, so
 // they form one family with one arrangement of threads, which each member
 // repeats or copies to fit its shape. A family with a product in it takes the
-// product's arrangement, and any other a coalesced one. Data only passes between
-// families through memory, so no layout is ever converted.
+// product's arrangement, and any other a coalesced one. Data only passes
+// between families through memory, so no layout is ever converted.
 
 #include "lowering/KernelPass.h"
 #include "lowering/Passes.h"
@@ -122,7 +122,8 @@ LogicalResult assign(Value tile, const Layout &arrangement) {
       return emitError(tile.getLoc(), "the schedule spreads its threads over ")
              << arrangement.extent(dim) << " elements, which do not divide the "
              << size << " of a tile";
-  type = type.cloneWithEncoding(tile::LayoutAttr::get(type.getContext(), layout));
+  type =
+      type.cloneWithEncoding(tile::LayoutAttr::get(type.getContext(), layout));
   tile.setType(type);
   if (auto constant = tile.getDefiningOp<arith::ConstantOp>())
     constant.setValueAttr(

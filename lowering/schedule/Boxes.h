@@ -12,15 +12,18 @@ namespace tilefuse {
 template <typename Access>
 bool isBox(Access access) {
   tile::ViewType view = access.getView().getType();
-  llvm::SmallVector<int64_t> along(std::max<int64_t>(view.getRank() - 2, 0), -1);
+  llvm::SmallVector<int64_t> along(std::max<int64_t>(view.getRank() - 2, 0),
+                                   -1);
   along.append({0, 1});
   constexpr int64_t maxRank = 5;
   return tile::Chip::of(access).hasBulkCopy && view.hasAlignedRows() &&
-         view.getRank() <= maxRank && access.getAlong() == llvm::ArrayRef(along) &&
+         view.getRank() <= maxRank &&
+         access.getAlong() == llvm::ArrayRef(along) &&
          llvm::all_of(access.getCoordinates().getTypes(),
                       [](mlir::Type type) { return type.isInteger(32); }) &&
          tile::knownDivisor(access.getCoordinates().back()) *
-                 view.getElementBytes() % 16 == 0;
+                 view.getElementBytes() % 16 ==
+             0;
 }
 
 /// A descriptor, in the plan before `kernel`, for `rows` rows of one panel.

@@ -1,6 +1,7 @@
-// Rotates a loop with two products so that the arithmetic between them runs
-// while the matrix unit works. The accumulating product, and what only it
-// needs, is put off by one iteration:
+// Lets arithmetic run while the matrix unit works. Every wait moves down to the
+// first use of its product. A loop with two products, which would still have
+// nothing to do meanwhile, is also rotated. The accumulating product, and what
+// only it needs, is put off by one iteration:
 //
 //   do {                        s = first(0); p = work(s)
 //     s = first(i)              while (more) {
@@ -109,9 +110,9 @@ public:
       b.setInsertionPointToEnd(inner.getBlock());
       scf::YieldOp::create(b, iterate(arguments, /*withLate=*/true));
     };
-    state = scf::WhileOp::create(b, ValueRange(state).getTypes(), state, test,
-                                 body)
-                .getResults();
+    state =
+        scf::WhileOp::create(b, ValueRange(state).getTypes(), state, test, body)
+            .getResults();
     state[stages.sum] = emitLate(state)->getResult(0);
     state.truncate(count);
     stages.loop.replaceAllUsesWith(state);
@@ -131,12 +132,11 @@ private:
       if (withLate && &op == stages.first)
         lateWait = emitLate(state);
     }
-    sinkToFirstUse(early.lookup(waitOf(stages.first)));
 
     scf::ConditionOp end = stages.loop.getConditionOp();
     SmallVector<Value> next;
-    for (Value value : llvm::concat<const Value>(
-             llvm::to_vector(end.getArgs()), stages.handed.getArrayRef()))
+    for (Value value : llvm::concat<const Value>(llvm::to_vector(end.getArgs()),
+                                                 stages.handed.getArrayRef()))
       next.push_back(early.lookupOrDefault(value));
     next.push_back(early.lookupOrDefault(end.getCondition()));
     next[stages.sum] = lateWait ? lateWait->getResult(0) : state[stages.sum];
@@ -162,17 +162,6 @@ private:
     return late.lookup(waitOf(stages.second));
   }
 
-  static void sinkToFirstUse(Operation *op) {
-    Operation *first = nullptr;
-    for (Operation *user : op->getUsers()) {
-      user = op->getBlock()->findAncestorOpInBlock(*user);
-      if (!first || user->isBeforeInBlock(first))
-        first = user;
-    }
-    if (first)
-      op->moveBefore(first);
-  }
-
   Stages &stages;
   ImplicitLocOpBuilder b;
   unsigned count;
@@ -183,6 +172,11 @@ LogicalResult overlap(tile::KernelOp kernel) {
     return success();
   SmallVector<scf::WhileOp> loops;
   kernel.walk([&](scf::WhileOp loop) { loops.push_back(loop); });
+  SmallVector<tile::MatmulWaitOp> waits;
+  kernel.walk([&](tile::MatmulWaitOp wait) { waits.push_back(wait); });
+  for (tile::MatmulWaitOp wait : waits)
+    if (Operation *user = firstUserOf(wait))
+      wait->moveBefore(user);
   for (scf::WhileOp loop : loops)
     if (std::optional<Stages> stages = findStages(loop))
       Rotation(*stages).run();

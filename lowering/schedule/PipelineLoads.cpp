@@ -99,8 +99,9 @@ LogicalResult pipeline(tile::KernelOp kernel) {
   if (stages == 0)
     return success();
   llvm::MapVector<uint64_t, Stagings> buffers;
-  kernel.walk(
-      [&](tile::StageOp stage) { buffers[stage.getBuffer()].push_back(stage); });
+  kernel.walk([&](tile::StageOp stage) {
+    buffers[stage.getBuffer()].push_back(stage);
+  });
 
   constexpr int64_t barrierBytes = 1024;
   int64_t room = tile::Chip::of(kernel).sharedBytes - barrierBytes;
@@ -134,6 +135,6 @@ LogicalResult pipeline(tile::KernelOp kernel) {
 } // namespace
 
 std::unique_ptr<Pass> tilefuse::createPipelineLoadsPass() {
-  return createKernelPass({"tile-pipeline-loads",
-                           "Turn staged loads into channels", pipeline});
+  return createKernelPass(
+      {"tile-pipeline-loads", "Turn staged loads into channels", pipeline});
 }

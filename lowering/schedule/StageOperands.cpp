@@ -3,6 +3,7 @@
 
 #include "lowering/KernelPass.h"
 #include "lowering/Passes.h"
+#include "lowering/schedule/Boxes.h"
 
 using namespace mlir;
 using namespace tilefuse;
@@ -12,14 +13,21 @@ namespace {
 LogicalResult stageOperands(tile::KernelOp kernel) {
   const tile::Chip &chip = tile::Chip::of(kernel);
   int64_t buffers = 0;
+  auto stageAt = [&](OpBuilder &builder, Value tile) -> Value {
+    return tile::StageOp::create(builder, tile.getLoc(),
+                                 tile::sharedTypeOf(tile.getType()), tile,
+                                 buffers++, IntegerAttr());
+  };
   // Staging follows the definition, so that it leaves loops with its tile.
+  DenseMap<Value, Value> staged;
   auto stage = [&](OpOperand &operand) {
-    Value tile = operand.get();
-    OpBuilder builder(kernel.getContext());
-    builder.setInsertionPointAfterValue(tile);
-    operand.set(tile::StageOp::create(builder, tile.getLoc(),
-                                      tile::sharedTypeOf(tile.getType()), tile,
-                                      buffers++, IntegerAttr()));
+    Value &buffer = staged[operand.get()];
+    if (!buffer) {
+      OpBuilder builder(kernel.getContext());
+      builder.setInsertionPointAfterValue(operand.get());
+      buffer = stageAt(builder, operand.get());
+    }
+    operand.set(buffer);
   };
   kernel.walk([&](tile::MatmulOp product) {
     const tile::MatrixInstruction *matrix =
@@ -36,6 +44,22 @@ LogicalResult stageOperands(tile::KernelOp kernel) {
     product.replaceAllUsesWith(
         tile::MatmulWaitOp::create(b, started).getResult());
     product.erase();
+  });
+
+  if (kernel.getSchedule().getValue().stages.value_or(0) == 0)
+    return success();
+  // Among products, a row that every warp needs comes through a channel too.
+  // That hides its latency, and it takes registers only from its first use on.
+  kernel.walk([&](tile::LoadOp load) {
+    if (load->getBlock()->getOps<tile::MatmulStartOp>().empty() ||
+        !isBox(load) || load.getMask() || load->use_empty() ||
+        tile::shapeOf(load.getType())[0] != 1)
+      return;
+    OpBuilder builder(firstUserOf(load));
+    Value buffer = stageAt(builder, load);
+    Value fetched =
+        tile::FetchOp::create(builder, load.getLoc(), load.getType(), buffer);
+    load.getResult().replaceAllUsesExcept(fetched, buffer.getDefiningOp());
   });
   return success();
 }

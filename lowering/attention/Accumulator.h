@@ -1,0 +1,47 @@
+// The gradient of a captured tensor is a sum that many work items add to.
+//
+// Atomic float additions give other bits on each run. In deterministic mode, a
+// first sweep finds the largest term, and a second adds the terms as 64-bit
+// integers, in a unit at which the sum cannot overflow.
+
+#ifndef TILEFUSE_LOWERING_ATTENTION_ACCUMULATOR_H
+#define TILEFUSE_LOWERING_ATTENTION_ACCUMULATOR_H
+
+#include "lowering/attention/Regions.h"
+
+namespace tilefuse {
+
+class Accumulator {
+public:
+  /// Appends the kernels that clear the sums to the plan. `terms` has sizes of
+  /// the plan whose product bounds the number of terms of one element; it is
+  /// empty unless the sums must be deterministic.
+  Accumulator(TileBuilder &builder, mlir::Value result, Values terms,
+              llvm::StringRef name);
+
+  /// In a kernel of the first sweep.
+  void measure(mlir::Value tile);
+  /// In a kernel. `tile` has the shape of the address, or is 1x1.
+  void add(mlir::Value tile, const Address &address);
+  /// Appends what is left to do to the plan.
+  void finish();
+
+private:
+  /// The integer that stands for 1, as an f64.
+  mlir::Value unitsPerOne();
+  /// Appends a kernel that stores `produce(where)` all over `view`.
+  void overwrite(mlir::Value view, llvm::StringRef suffix,
+                 llvm::function_ref<mlir::Value(const Address &)> produce);
+
+  TileBuilder &b;
+  mlir::Value result;
+  Values terms;
+  std::string name;
+  mlir::Type type;
+  /// Where terms are added; and the bits of the largest, or null.
+  mlir::Value sums, largest;
+};
+
+} // namespace tilefuse
+
+#endif

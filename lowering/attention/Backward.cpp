@@ -1,0 +1,333 @@
+// The backward pass of attention: the second written rule.
+//
+// With probabilities P recomputed from the saved statistics, and the weights W
+// of dropout:
+//
+//   dV = (P * W)^T dO
+//   dS = adjoint(P) * (W * (dO V^T) - delta)
+//   dQ = scale dS K
+//   dK = scale dS^T Q
+//
+// The adjoint region is linear in its gradient, so it can run on P while
+// dO V^T is still under way.
+//
+// One sweep owns queries and gives dQ, and another owns keys and gives dK and
+// dV. Each computes the scores again. That costs two more products than adding
+// dQ up in memory would, but it needs no atomics and no f32 copy of dQ, and it
+// gives the same bits on every run.
+
+#include "lowering/attention/Accumulator.h"
+#include "lowering/attention/RowTerms.h"
+#include "lowering/attention/Rules.h"
+#include "lowering/attention/Softmax.h"
+
+#include <cmath>
+#include <map>
+
+using namespace mlir;
+using namespace tilefuse;
+
+namespace {
+
+/// What one kernel computes.
+struct Task {
+  Position rows;
+  /// Views for the gradient of the queries or keys that it owns, and for that
+  /// of the values. Either may be null.
+  Value own, values;
+  enum Captures : uint8_t { Ignore, Measure, Add } captures = Ignore;
+
+  bool needsScoreGradient() const { return own || captures != Ignore; }
+};
+
+using Accumulators = std::map<uint64_t, Accumulator>;
+
+class GradientKernel {
+public:
+  static LogicalResult append(TileBuilder &b, fuse::AttentionGradientOp op,
+                              const AttentionProblem &problem, RowTerms &terms,
+                              Accumulators &accumulators, Task task,
+                              StringRef name);
+
+private:
+  /// The order of the accumulators, of which absent ones are unused zeros.
+  enum State : uint8_t { Own, ValueGradient };
+  using Pair = std::array<Sweep::Operand, 2>;
+
+  struct Terms {
+    Value base, hasBase, shift, delta;
+  };
+
+  GradientKernel(TileBuilder &b, fuse::AttentionGradientOp op,
+                 const AttentionProblem &problem, RowTerms &terms,
+                 Accumulators &accumulators, Task task, Sweep &sweep)
+      : b(b), op(op), problem(problem), terms(terms),
+        accumulators(accumulators), task(task), sweep(sweep) {}
+
+  void build(const SweepTiles &tiles);
+  Pair load(Position axis, BlockIndex at);
+  Values walk(BlockIndex at, const Values &start, std::optional<Pair> owned);
+  void step(Values &state, BlockIndex at, const Pair &owned,
+            function_ref<void()> meanwhile);
+  Value recompute(Value products, BlockIndex at, const Terms &row);
+  void addToCaptures(RegionEvaluator &adjoint, Value difference, BlockIndex at);
+
+  TileBuilder &b;
+  fuse::AttentionGradientOp op;
+  const AttentionProblem &problem;
+  RowTerms &terms;
+  Accumulators &accumulators;
+  Task task;
+  Sweep &sweep;
+  /// Loaded once for an item, if it owns queries.
+  Terms ownTerms;
+};
+
+Heads outputGradient(fuse::AttentionGradientOp op,
+                     const AttentionProblem &problem) {
+  return {problem.view(op.getOutputGradient()), Query};
+}
+
+LogicalResult
+GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
+                       const AttentionProblem &problem, RowTerms &terms,
+                       Accumulators &accumulators, Task task, StringRef name) {
+  SweepTraits traits =
+      problem.traits(task.rows, {problem.query, problem.key, problem.value,
+                                 outputGradient(op, problem)});
+  traits.depths = {problem.key.dimension()};
+  if (task.needsScoreGradient())
+    traits.depths.push_back(problem.value.dimension());
+  SmallVector<StringRef> gradients;
+  if (task.own) {
+    traits.outputs.push_back(problem.key.dimension());
+    gradients.push_back(task.rows == Query ? "queries" : "keys");
+  }
+  if (task.values) {
+    traits.outputs.push_back(problem.value.dimension());
+    gradients.push_back("values");
+  }
+  if (task.captures != Task::Ignore) {
+    traits.readsEachScore = true;
+    gradients.push_back("captured tensors");
+  }
+  FailureOr<SweepTiles> tiles = chooseSweepTiles(op, traits);
+  if (failed(tiles))
+    return failure();
+  // Reductions across teams would wait for a team that waits for its turn.
+  if (task.captures != Task::Ignore)
+    tiles->schedule.turns = std::nullopt;
+
+  Sweep sweep(b, problem, *tiles, task.rows,
+              traits.outputs.empty() ? 1 : traits.outputs.front(), name,
+              "attention's gradient for " + llvm::join(gradients, " and "));
+  GradientKernel(b, op, problem, terms, accumulators, task, sweep)
+      .build(*tiles);
+  return success();
+}
+
+void GradientKernel::build(const SweepTiles &tiles) {
+  Values state = {sweep.zeros(tiles.partOf(problem.key.dimension())),
+                  sweep.zeros(tiles.partOf(problem.value.dimension()))};
+  if (task.rows == Query) {
+    Runs runs = sweep.runs(sweep.block);
+    ownTerms = {terms.base(runs), {}, terms.shift(runs), terms.delta(runs)};
+    state = walk(sweep.block, state, std::nullopt);
+  } else {
+    // All query heads of a group add to one key head's gradients.
+    Pair owned = load(Key, sweep.block);
+    Value first = sweep.block.head, end = b.add(first, sweep.headsPerKeyHead);
+    auto heads = scf::ForOp::create(b, first, end, b.i32(1), state);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(heads.getBody());
+    BlockIndex at = sweep.block;
+    at.head = heads.getInductionVar();
+    scf::YieldOp::create(b, walk(at, Values(heads.getRegionIterArgs()), owned));
+    state = heads.getResults();
+  }
+  if (task.own)
+    sweep.store(b.mul(state[Own], sweep.scale()), {task.own, task.rows});
+  if (task.values)
+    sweep.store(state[ValueGradient], {task.values, Key});
+}
+
+/// The operands of the scores and of their gradients, on one side.
+GradientKernel::Pair GradientKernel::load(Position axis, BlockIndex at) {
+  if (axis == Query) {
+    Sweep::Operand queries = sweep.load(problem.query, at);
+    return {queries, sweep.load(outputGradient(op, problem), at)};
+  }
+  // dQ multiplies the keys by zeros where they are hidden.
+  Value used =
+      task.rows == Query && task.own ? sweep.mask.usedKeys(at) : Value();
+  Sweep::Operand keys = sweep.load(problem.key, at, used);
+  return {keys, sweep.load(problem.value, at)};
+}
+
+Values GradientKernel::walk(BlockIndex at, const Values &start,
+                            std::optional<Pair> owned) {
+  Value last = sweep.findLast(at);
+  return b.when(b.atMost(b.i32(0), last), start, [&] {
+    Pair rows = owned ? *owned : load(task.rows, at);
+    return sweep.walk(at, last, start,
+                      [&](Values &state, BlockIndex here, auto meanwhile) {
+                        step(state, here, rows, meanwhile);
+                      });
+  });
+}
+
+Value GradientKernel::recompute(Value products, BlockIndex at,
+                                const Terms &row) {
+  Scaled scores = sweep.scores(products, at);
+  scores.tile = sweep.mask.hide(scores.tile, at, -INFINITY);
+  Value zero = b.real(0, problem.scoreType), hasBase = row.hasBase;
+  if (!problem.approximate)
+    hasBase = b.boolean(true);
+  else if (!hasBase)
+    hasBase = tile::AnyOp::create(b, b.getI1Type(),
+                                  b.negate(b.equal(row.base, zero)));
+  scores.tile = b.when(hasBase, scores.tile, [&]() -> Values {
+    Value base = row.base ? row.base : terms.base(sweep.runs(at));
+    Value centred = b.sub(scores.tile, base);
+    if (!problem.approximate)
+      return {centred};
+    // A huge score may round otherwise than it did in the forward kernel, and
+    // one step above the base would overflow.
+    Value above = b.both(b.less(zero, centred), b.negate(b.equal(base, zero)));
+    return {b.select(above, zero, centred)};
+  })[0];
+  Value shift = row.shift ? row.shift : terms.shift(sweep.runs(at));
+  return exponential(b, scores, shift, problem.approximate);
+}
+
+void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
+                          function_ref<void()> meanwhile) {
+  Terms row = ownTerms;
+  if (task.rows == Key && problem.approximate)
+    row.hasBase = terms.hasBase(sweep.runs(at));
+  Pair streamed = load(task.rows == Query ? Key : Query, at);
+  Value products = sweep.multiply(owned[0], streamed[0], at);
+  Value incoming = sweep.multiply(owned[1], streamed[1], at);
+  meanwhile();
+
+  Value probabilities = recompute(products, at, row);
+  Value weights = sweep.weights(at);
+  auto weigh = [&](Value tile) {
+    return weights ? b.mul(tile, weights) : tile;
+  };
+  if (task.values)
+    state[ValueGradient] =
+        sweep.accumulate(state[ValueGradient], weigh(probabilities),
+                         sweep.loadPart(streamed[1], at));
+  if (!task.needsScoreGradient())
+    return;
+
+  RegionEvaluator adjoint = sweep.evaluator(at);
+  Value slopes = probabilities;
+  if (Region &region = op.getAdjoint(); !region.empty()) {
+    adjoint.bind(region.getArgument(0), {products, sweep.scale()});
+    adjoint.bind(region.getArgument(1), {probabilities, {}});
+    slopes = adjoint.evaluate(resultOf(region));
+  }
+  Value delta = row.delta ? row.delta : terms.delta(sweep.runs(at));
+  Value difference = b.sub(weigh(incoming), delta);
+  addToCaptures(adjoint, difference, at);
+  if (!task.own)
+    return;
+  Value gradients = b.mul(slopes, difference);
+  // A zero probability does not cancel a NaN from the region or the values.
+  if (slopes != probabilities || sweep.mask.hidesWholeKeys())
+    gradients = sweep.mask.hide(gradients, at, 0);
+  state[Own] =
+      sweep.accumulate(state[Own], gradients, sweep.loadPart(streamed[0], at));
+}
+
+void GradientKernel::addToCaptures(RegionEvaluator &adjoint, Value difference,
+                                   BlockIndex at) {
+  if (task.captures == Task::Ignore)
+    return;
+  for (auto update : op.getAdjoint().getOps<fuse::AccumulateOp>()) {
+    auto accumulator = accumulators.find(update.getTarget());
+    if (accumulator == accumulators.end())
+      continue;
+    Value tile = b.mul(adjoint.evaluate(update.getValue()), difference);
+    tile = sweep.mask.hide(tile, at, 0);
+    Value counts =
+        b.both(exists(b, sweep.runs(at), task.rows), sweep.isFirstPart());
+    tile = b.select(counts, tile, b.real(0, problem.scoreType));
+    Address address = adjoint.locate(update.getIndices());
+    address.shape.resize(2, 1);
+    tile = b.reduce(tile::ReduceKind::Sum, tile, address.shape);
+    if (task.captures == Task::Measure)
+      accumulator->second.measure(tile);
+    else
+      accumulator->second.add(tile, address);
+  }
+}
+
+/// Sizes whose product bounds the terms that one element of a captured tensor's
+/// gradient gets. A position that every update uses as an index adds none.
+Values countTerms(TileBuilder &b, fuse::AttentionGradientOp op,
+                  const AttentionProblem &problem, uint64_t target) {
+  int64_t updates = 0;
+  std::bitset<6> fixed = ~0U;
+  for (auto update : op.getAdjoint().getOps<fuse::AccumulateOp>()) {
+    if (update.getTarget() != target)
+      continue;
+    ++updates;
+    std::bitset<6> used;
+    for (Value index : update.getIndices())
+      if (std::optional<Position> position = positionOf(index))
+        used.set(*position);
+    fixed &= used;
+  }
+  Values counts = {b.i64(updates)};
+  for (Position position : {Batch, Head, Query, Key})
+    if (!fixed[position])
+      counts.push_back(position == Key
+                           ? b.extent(problem.key.view, LengthAxis)
+                           : b.extent(problem.query.view, position));
+  return counts;
+}
+
+} // namespace
+
+LogicalResult tilefuse::lowerBackward(TileBuilder &b,
+                                      fuse::AttentionGradientOp op,
+                                      const AttentionProblem &problem,
+                                      StringRef name) {
+  RowTerms terms(b, op, problem, (name + "_terms").str());
+  Accumulators accumulators;
+  for (auto [target, result] : llvm::enumerate(op.getAccumulated()))
+    if (Value view = problem.view(result))
+      accumulators.try_emplace(
+          target, b, view,
+          op.getDeterministic() ? countTerms(b, op, problem, target) : Values(),
+          (name + "_captured" + Twine(target)).str());
+
+  Value queries = problem.view(op.getQueryGradient());
+  Value keys = problem.view(op.getKeyGradient());
+  Value values = problem.view(op.getValueGradient());
+  SmallVector<std::pair<Task, StringRef>> tasks;
+  if (!accumulators.empty() && op.getDeterministic())
+    tasks.push_back({{Query, {}, {}, Task::Measure}, "_measure"});
+  if (queries || !accumulators.empty())
+    tasks.push_back(
+        {{Query, queries, {}, accumulators.empty() ? Task::Ignore : Task::Add},
+         "_queries"});
+  bool together =
+      keys && fitTogether(op, problem.element, problem.key.dimension(),
+                          problem.value.dimension());
+  if (keys)
+    tasks.push_back({{Key, keys, together ? values : Value()}, "_keys"});
+  if (values && !together)
+    tasks.push_back({{Key, {}, values}, "_values"});
+
+  for (auto [task, suffix] : tasks)
+    if (failed(GradientKernel::append(b, op, problem, terms, accumulators, task,
+                                      (name + suffix).str())))
+      return failure();
+  for (auto &[target, accumulator] : accumulators)
+    accumulator.finish();
+  return success();
+}

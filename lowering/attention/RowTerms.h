@@ -1,0 +1,44 @@
+// The gradient of a score needs two numbers from its query's row: the shift
+// that makes it a probability, and delta, the sum of the row's probabilities
+// times their gradients. Delta equals output . output_gradient, less the
+// gradient of the log-sum-exp. A small kernel lays both out in aligned rows.
+
+#ifndef TILEFUSE_LOWERING_ATTENTION_ROWTERMS_H
+#define TILEFUSE_LOWERING_ATTENTION_ROWTERMS_H
+
+#include "dialect/fuse/Ops.h"
+#include "lowering/attention/Sweep.h"
+
+namespace tilefuse {
+
+class RowTerms {
+public:
+  /// Appends the kernel to the plan.
+  RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
+           const AttentionProblem &problem, llvm::StringRef name);
+
+  // Each gives a tile that runs along the queries of `runs`.
+  mlir::Value shift(const Runs &runs) { return loadTerm(runs, 0); }
+  mlir::Value delta(const Runs &runs) { return loadTerm(runs, 1); }
+  mlir::Value base(const Runs &runs) { return loadStatistic(runs, Base); }
+
+  /// Whether some query's base may not be zero, as a scalar.
+  mlir::Value hasBase(const Runs &runs);
+
+private:
+  void fill(fuse::AttentionGradientOp op, const Runs &runs, int64_t columns);
+  mlir::Value loadTerm(const Runs &runs, int64_t term);
+  mlir::Value loadStatistic(const Runs &runs, Statistic statistic);
+  mlir::Value load(mlir::Value view, const Runs &runs, mlir::ValueRange indices,
+                   llvm::ArrayRef<int64_t> along);
+
+  TileBuilder &b;
+  const AttentionProblem &problem;
+  mlir::Value statistics;
+  /// [batch, heads, shift and delta, queries], and [batch, heads, groups].
+  mlir::Value terms, flags;
+};
+
+} // namespace tilefuse
+
+#endif

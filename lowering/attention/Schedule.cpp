@@ -88,7 +88,8 @@ private:
     if (schedule.rows)
       return std::clamp<int64_t>(*schedule.rows / matrix.rows, 1, 3);
     teams = 3;
-    bool three = stages > 0 && registers(80) <= registerBudget();
+    bool three =
+        stages > 0 && !hasBusyRegions() && registers(96) <= registerBudget();
     int64_t most = three ? 3 : 2;
     if (ShapedType::isDynamic(traits.length))
       return most;
@@ -99,9 +100,10 @@ private:
 
   /// What a thread has for tiles, after the producer's share and its scalars.
   int64_t registerBudget() const {
-    constexpr int64_t busyRegions = 12;
-    return (teams > 2 ? 136 : 224) - (traits.regionOps > busyRegions ? 16 : 0);
+    return teams > 2 ? 132 : hasBusyRegions() ? 208 : 224;
   }
+
+  bool hasBusyRegions() const { return traits.regionOps > 12; }
 
   /// A thread holds one f32 for every two columns of a tile, half as much of a
   /// 16-bit operand or of a column's terms, and what it loads for others.

@@ -100,10 +100,10 @@ func.func @argument_count(%q: tensor<1x2x4x8xf16>) {
 
 func.func @argument_types(%q: tensor<1x2x4x8xf16>) {
   // expected-error @+1 {{needs a mask region with the arguments 'i32', 'i32', 'i32', 'i32', 'i32', 'i32'}}
-  %y = "fuse.attention"(%q, %q, %q) ({}, {
+  %y = "fuse.attention"(%q, %q, %q) <{resultSegmentSizes = array<i32: 1, 0, 0>}> ({}, {
   ^entry(%visible: i1):
     fuse.yield %visible : i1
-  }) : (tensor<1x2x4x8xf16>, tensor<1x2x4x8xf16>, tensor<1x2x4x8xf16>) -> tensor<1x2x4x8xf16>
+  }, {}) : (tensor<1x2x4x8xf16>, tensor<1x2x4x8xf16>, tensor<1x2x4x8xf16>) -> tensor<1x2x4x8xf16>
   return
 }
 
@@ -155,7 +155,7 @@ func.func @read_index_count(%q: tensor<1x2x4x8xf16>, %t: tensor<4x4xi1>) {
 // -----
 
 func.func @read_outside_region(%t: tensor<4xi1>, %i: i32) {
-  // expected-error @+1 {{expects parent op 'fuse.attention'}}
+  // expected-error @+1 {{expects parent op to be one of 'fuse.attention, fuse.attention_gradient'}}
   %m = fuse.read %t[%i] : tensor<4xi1>
   return
 }

@@ -7,6 +7,9 @@
 
 namespace tilefuse {
 
+/// The shared memory that choices of buffers leave for barriers.
+constexpr int64_t barrierReserve = 1024;
+
 /// A pass that rewrites each kernel on its own.
 struct KernelPassInfo {
   llvm::StringLiteral argument;

@@ -1,5 +1,7 @@
 #include "lowering/attention/Schedule.h"
 
+#include "lowering/KernelPass.h"
+
 using namespace mlir;
 using namespace tilefuse;
 using tile::Chip;
@@ -74,7 +76,9 @@ public:
     for (Schedule::Field *field :
          {&schedule.overlap, &schedule.turns, &schedule.persistent})
       fill(*field, stages > 0);
-    int64_t sent = 0;
+    // Column terms come through channels only where there is room.
+    int64_t sent =
+        traits.hasColumnTerms ? 2 * stages * bytes(1, 2 * tiles.columns) : 0;
     for (int64_t dimension : traits.outputs)
       sent += bytes(tiles.rows, tiles.partOf(dimension));
     fill(schedule.bulkStore,
@@ -125,8 +129,7 @@ private:
   }
 
   int64_t sharedBytes(int64_t columns) const {
-    constexpr int64_t barrierBytes = 1024;
-    int64_t buffers = std::max<int64_t>(stages, 1), total = barrierBytes;
+    int64_t buffers = std::max<int64_t>(stages, 1), total = barrierReserve;
     bool whole = true;
     for (int64_t dimension : traits.depths) {
       whole &= dimension <= tiles.maxDepth;
@@ -138,8 +141,6 @@ private:
     if (traits.streams.size() > traits.depths.size() || !whole)
       for (int64_t dimension : traits.outputs)
         total += buffers * bytes(columns, tiles.partOf(dimension));
-    if (traits.hasColumnTerms)
-      total += 2 * buffers * bytes(1, 2 * columns);
     return total;
   }
 

@@ -103,8 +103,7 @@ LogicalResult pipeline(tile::KernelOp kernel) {
     buffers[stage.getBuffer()].push_back(stage);
   });
 
-  constexpr int64_t barrierBytes = 1024;
-  int64_t room = tile::Chip::of(kernel).sharedBytes - barrierBytes;
+  int64_t room = tile::Chip::of(kernel).sharedBytes - barrierReserve;
   kernel.walk([&](tile::SendOp send) {
     room -= tile::sharedTypeOf(send.getSource().getType()).getBytes();
   });

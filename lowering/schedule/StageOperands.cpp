@@ -46,15 +46,27 @@ LogicalResult stageOperands(tile::KernelOp kernel) {
     product.erase();
   });
 
-  if (kernel.getSchedule().getValue().stages.value_or(0) == 0)
+  int64_t stages = kernel.getSchedule().getValue().stages.value_or(0);
+  if (stages == 0)
     return success();
-  // Among products, a row that every warp needs comes through a channel too.
-  // That hides its latency, and it takes registers only from its first use on.
+  int64_t room = chip.sharedBytes - barrierReserve;
+  auto bytesOf = [&](Value tile) {
+    bool streams =
+        tile.getParentRegion()->getParentOfType<scf::WhileOp>() != nullptr;
+    return tile::sharedTypeOf(tile.getType()).getBytes() *
+           (streams ? stages : 1);
+  };
+  for (Value tile : llvm::make_first_range(staged))
+    room -= bytesOf(tile);
+  // Among products, a row that every warp needs comes through a channel too, if
+  // there is room. That hides its latency, and it takes registers only from its
+  // first use on.
   kernel.walk([&](tile::LoadOp load) {
     if (load->getBlock()->getOps<tile::MatmulStartOp>().empty() ||
         !isBox(load) || load.getMask() || load->use_empty() ||
-        tile::shapeOf(load.getType())[0] != 1)
+        tile::shapeOf(load.getType())[0] != 1 || bytesOf(load) > room)
       return;
+    room -= bytesOf(load);
     OpBuilder builder(firstUserOf(load));
     Value buffer = stageAt(builder, load);
     Value fetched =

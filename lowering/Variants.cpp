@@ -114,8 +114,13 @@ static Type getViewType(RankedTensorType tensor, ArrayRef<Size> shape,
                              strides, alignment);
 }
 
-SmallVector<Variant> tilefuse::listVariants(func::FuncOp graph,
-                                            const Partition &partition) {
+SmallVector<Variant> tilefuse::listVariants(func::FuncOp graph) {
+  // Targets differ in where totals fuse, which hardly changes how tensors are
+  // read. Any choice of guards is right.
+  auto created = Partition::create(graph, /*longestRow=*/INT64_MAX);
+  if (failed(created))
+    return {};
+  const Partition &partition = **created;
   graph.getContext()->getOrLoadDialect<tile::TileDialect>();
   SmallVector<Value> values(graph.getArguments());
   llvm::append_range(values, graph.front().getTerminator()->getOperands());
@@ -140,10 +145,4 @@ SmallVector<Variant> tilefuse::listVariants(func::FuncOp graph,
   if (variants.size() > 1)
     variants.front().name = "aligned";
   return variants;
-}
-
-SmallVector<Variant> tilefuse::listVariants(func::FuncOp graph) {
-  FailureOr<std::unique_ptr<Partition>> partition = Partition::create(graph);
-  return succeeded(partition) ? listVariants(graph, **partition)
-                              : SmallVector<Variant>();
 }

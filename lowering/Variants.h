@@ -8,9 +8,6 @@
 #include <string>
 
 namespace tilefuse {
-namespace fusion {
-class Partition;
-} // namespace fusion
 
 /// What one version assumes of the tensors' strides and alignment.
 struct Variant {
@@ -24,10 +21,6 @@ struct Variant {
 /// first. The last assumes nothing. They are the same for every target. Any
 /// other function gets an error, and none.
 llvm::SmallVector<Variant> listVariants(mlir::func::FuncOp graph);
-
-/// The same, for a caller that has partitioned the graph already.
-llvm::SmallVector<Variant> listVariants(mlir::func::FuncOp graph,
-                                        const fusion::Partition &partition);
 
 } // namespace tilefuse
 

@@ -51,6 +51,14 @@ Columns::Columns(const Group &group) {
     llvm::erase(rows, blocked);
     families.front().push_back(blocked);
   }
+
+  SmallVector<Node *> totals = group.getNodes(Node::Kind::StoreParts);
+  storesParts = !totals.empty();
+  summed = llvm::filter_to_vector<4>(rows, [&](const Atom *axis) {
+    return storesParts && llvm::all_of(totals, [&](const Node *total) {
+             return total->reduced.contains(axis);
+           });
+  });
 }
 
 bool Columns::runsAlongColumns(const Node &access) const {

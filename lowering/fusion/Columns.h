@@ -18,6 +18,10 @@ struct Columns {
   bool runsAlongColumns(const Node &access) const;
 
   AxisList rows;
+  bool storesParts = false;
+  /// The row axes that every total reduces. An item that stores parts loops
+  /// over these, and has one value of each other row axis.
+  AxisList summed;
   /// Never empty. Each family ends in the axis that is contiguous in memory.
   std::vector<AxisList> families;
   /// The axis of the last dimension, if it is not swept. Work items then divide

@@ -25,18 +25,26 @@ SmallVector<Value> fusion::getInputs(Operation *op) {
   return {inputs.begin(), inputs.end()};
 }
 
-Dataflow::Dataflow(Block &graph) {
+Dataflow::Dataflow(Block &graph, const DenseSet<Value> &totals) {
   for (Value argument : graph.getArguments())
     add(argument, {});
-  for (Operation &op : graph)
-    for (Value result : op.getResults())
+  for (Operation &op : graph) {
+    for (Value result : op.getResults()) {
       add(result, getInputs(&op));
+      if (!totals.contains(result))
+        continue;
+      entries.back().holdsParts = true;
+      add(result, result);
+      ++entries.back().stage;
+    }
+  }
 }
 
 void Dataflow::add(Value value, ArrayRef<Value> inputs) {
-  Entry entry = {value, {}, 0};
+  Entry entry = {value, {}};
   for (Value input : inputs) {
     entry.inputs.push_back(getPlace(input));
+    entry.stage = std::max(entry.stage, getStage(getPlace(input)));
     if (!isGiven(value))
       entry.depth = std::max(entry.depth, getDepth(input) + 1);
   }

@@ -7,6 +7,7 @@
 #include "mlir/IR/Block.h"
 #include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/DenseMap.h"
+#include "llvm/ADT/DenseSet.h"
 
 #include <set>
 
@@ -21,16 +22,28 @@ llvm::SmallVector<mlir::Value> getInputs(mlir::Operation *op);
 
 /// A value's place is its number in the order of definition. Every attempt to
 /// fuse asks for ancestors, so places make that a pass over plain arrays.
+/// The parts of a total (see Totals.h) have the place before it.
 class Dataflow {
 public:
-  explicit Dataflow(mlir::Block &graph);
+  Dataflow(mlir::Block &graph, const llvm::DenseSet<mlir::Value> &totals);
 
   unsigned size() const { return entries.size(); }
   unsigned getPlace(mlir::Value value) const { return places.at(value); }
   mlir::Value getValue(unsigned place) const { return entries[place].value; }
+  /// The tensor that a kernel goes over to fill a place: for the parts of a
+  /// total that is its input.
+  mlir::Value getSource(unsigned place) const {
+    return getValue(holdsParts(place) ? entries[place].inputs.front() : place);
+  }
   /// The most ops on a path to `value` from a tensor that is given.
   unsigned getDepth(mlir::Value value) const {
     return entries[getPlace(value)].depth;
+  }
+  /// The most totals on a path to a place. Kernels run stage by stage.
+  unsigned getStage(unsigned place) const { return entries[place].stage; }
+  bool holdsParts(unsigned place) const { return entries[place].holdsParts; }
+  bool isTotal(mlir::Value value) const {
+    return getPlace(value) > 0 && holdsParts(getPlace(value) - 1);
   }
   bool isPending(mlir::Value value) const {
     return pending.contains(getPlace(value));
@@ -49,7 +62,8 @@ private:
   struct Entry {
     mlir::Value value;
     llvm::SmallVector<unsigned, 2> inputs;
-    unsigned depth;
+    unsigned depth = 0, stage = 0;
+    bool holdsParts = false;
   };
 
   void add(mlir::Value value, llvm::ArrayRef<mlir::Value> inputs);

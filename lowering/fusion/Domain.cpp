@@ -130,6 +130,26 @@ bool Domain::canNest() const {
   return true;
 }
 
+bool Domain::fitsTile() const {
+  if (!claims.longestRow)
+    return true;
+  // Families end in the same dimension, so count dimensions from the end.
+  std::vector<Size> tile;
+  for (const AxisList &family : families) {
+    size_t dim = 0;
+    for (const Atom *axis : llvm::reverse(family)) {
+      if (!isSwept(axis))
+        continue;
+      if (!axis->extent.getConstant())
+        return false;
+      tile.resize(std::max(tile.size(), dim + 1));
+      tile[dim] = Size::max(tile[dim], axis->extent);
+      ++dim;
+    }
+  }
+  return isAtMost(Size::product(tile), *claims.longestRow);
+}
+
 bool Domain::tryClaim(const Atoms &kept, ArrayRef<const Atom *> axes) {
   Atoms reduced(llvm::from_range, axes);
   size_t family = findFamily(reduced);
@@ -150,7 +170,7 @@ bool Domain::tryClaim(const Atoms &kept, ArrayRef<const Atom *> axes) {
   Claims before = claims;
   claims.swept.insert_range(reduced);
   claims.reductions.emplace_back(kept, reduced);
-  if ((family == 0 || enterSideFamily(family, kept)) && canNest())
+  if ((family == 0 || enterSideFamily(family, kept)) && canNest() && fitsTile())
     return true;
   claims = std::move(before);
   return false;

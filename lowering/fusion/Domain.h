@@ -24,8 +24,12 @@ class Domain {
 public:
   Domain(IndexSpace &space, const Position &firstOutput);
 
-  /// Forgets the claims, but keeps the axes.
-  void restart() { claims = {}; }
+  /// Forgets the claims, but keeps the axes. With `longestRow`, all the swept
+  /// axes must fit one tile of at most that many columns.
+  void restart(std::optional<int64_t> longestRow) {
+    claims = {.longestRow = longestRow};
+  }
+  bool fitsTile() const;
 
   /// Splits an axis and returns its index in the two new ones. Fails once a
   /// kernel has too many axes.
@@ -55,6 +59,7 @@ public:
 
 private:
   struct Claims {
+    std::optional<int64_t> longestRow;
     Atoms swept;
     /// The axes that side families share with the main one, once one is used.
     std::optional<AxisList> rows;

@@ -5,6 +5,7 @@
 #include "lowering/attention/Attention.h"
 #include "lowering/fusion/LaunchPlan.h"
 #include "lowering/rows/RowKernel.h"
+#include "lowering/rows/RowSchedule.h"
 
 using namespace mlir;
 using namespace tilefuse;
@@ -25,6 +26,30 @@ static LogicalResult addAttention(const AttentionStep &step, LaunchPlan &plan,
   return lowerAttention(plan.builder, step.op, lowered, name);
 }
 
+static LogicalResult addSteps(const std::deque<Step> &steps, LaunchPlan &plan,
+                              StringRef function) {
+  unsigned kernels = 0;
+  for (auto step = steps.begin(); step != steps.end();) {
+    std::string name = (function + "_k" + Twine(kernels++)).str();
+    if (const auto *attention = std::get_if<AttentionStep>(&*step)) {
+      if (failed(addAttention(*attention, plan, name)))
+        return failure();
+      ++step;
+      continue;
+    }
+    SmallVector<const Group *> groups;
+    for (; step != steps.end(); ++step) {
+      const auto *group = std::get_if<Group>(&*step);
+      if (!group || !canShareKernel(groups, *group))
+        break;
+      groups.push_back(group);
+    }
+    if (failed(addRowKernel(groups, plan, name)))
+      return failure();
+  }
+  return success();
+}
+
 /// Drops the graph's block, so that the plan after it becomes the body.
 static void keepOnlyPlan(func::FuncOp graph) {
   SmallVector<DictionaryAttr> attributes;
@@ -39,10 +64,11 @@ static void keepOnlyPlan(func::FuncOp graph) {
 }
 
 static LogicalResult lower(func::FuncOp graph, unsigned variant) {
-  FailureOr<std::unique_ptr<Partition>> partition = Partition::create(graph);
+  FailureOr<std::unique_ptr<Partition>> partition =
+      Partition::create(graph, getLongestSummedRow(tile::Chip::of(graph)));
   if (failed(partition))
     return failure();
-  SmallVector<Variant> variants = listVariants(graph, **partition);
+  SmallVector<Variant> variants = listVariants(graph);
   variant = std::min<size_t>(variant, variants.size() - 1);
 
   // The plan grows inside the function, so that its ops can find the target.
@@ -52,13 +78,8 @@ static LogicalResult lower(func::FuncOp graph, unsigned variant) {
                                 ? graph.getArgument(index).getLoc()
                                 : graph.getLoc());
   LaunchPlan plan(graph, **partition, *body);
-  for (auto [index, step] : llvm::enumerate((*partition)->getSteps())) {
-    std::string name = (graph.getName() + "_k" + Twine(index)).str();
-    const auto *group = std::get_if<Group>(&step);
-    if (failed(group ? addRowKernel(*group, plan, name)
-                     : addAttention(std::get<AttentionStep>(step), plan, name)))
-      return failure();
-  }
+  if (failed(addSteps((*partition)->getSteps(), plan, graph.getName())))
+    return failure();
   func::ReturnOp::create(plan.builder);
   keepOnlyPlan(graph);
   return success();

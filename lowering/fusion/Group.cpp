@@ -1,6 +1,7 @@
 #include "lowering/fusion/Group.h"
 
 #include "dialect/fuse/Ops.h"
+#include "lowering/fusion/Totals.h"
 
 using namespace mlir;
 using namespace tilefuse;
@@ -25,19 +26,21 @@ static bool isTooIntricate(const Node *node) {
   });
 }
 
-Group Group::create(Value output, IndexMaps &maps, const Dataflow &dataflow) {
-  Position position = maps.space.makePosition(maps.getShape(output));
-  Group group(Domain(maps.space, position), maps, dataflow);
+Group Group::create(unsigned output, IndexMaps &maps, const Dataflow &dataflow,
+                    int64_t longestRow) {
+  Position position =
+      maps.space.makePosition(maps.getShape(dataflow.getSource(output)));
+  Group group(Domain(maps.space, position), maps, dataflow, longestRow);
   group.outputs.push_back({output, position});
   group.build();
   return group;
 }
 
-std::optional<Group> Group::withOutput(Value output,
+std::optional<Group> Group::withOutput(unsigned output,
                                        PartialPosition partial) const {
-  Group group(domain, *maps, *dataflow);
+  Group group(domain, *maps, *dataflow, longestRow);
   group.outputs = outputs;
-  ArrayRef<Size> shape = maps->getShape(output);
+  ArrayRef<Size> shape = maps->getShape(dataflow->getSource(output));
   std::optional<Position> position;
   while (true) {
     std::optional<Split> wish;
@@ -67,8 +70,22 @@ std::optional<Group> Group::withOutput(Value output,
 }
 
 bool Group::isOutput(Value value) const {
-  return llvm::any_of(
-      outputs, [&](const Output &output) { return output.value == value; });
+  return llvm::any_of(outputs, [&](const Output &output) {
+    return output.place == dataflow->getPlace(value);
+  });
+}
+
+SmallVector<Node *> Group::getNodes(Node::Kind kind) const {
+  return llvm::filter_to_vector(
+      ordered, [&](const Node *node) { return node->kind == kind; });
+}
+
+Size Group::getParts(Value total) const {
+  return getPlanSize(PlanSize::Parts, dataflow->getPlace(total));
+}
+
+Size Group::getMostParts() const {
+  return getPlanSize(PlanSize::MostParts, outputs.front().place);
 }
 
 std::optional<Index> Group::split(const Split &wish) {
@@ -91,20 +108,46 @@ bool Group::build() {
     linkTables(*node);
 
   AxisList divided = domain.getDividedAxes();
-  return llvm::all_of(getStores(), [&](const Node *store) {
-    return (isGiven(store->value) || !isNeededEarlier(store->value)) &&
-           store->variesOver(divided);
-  });
+  for (auto [output, store] : llvm::zip_equal(outputs, getStores()))
+    if ((!isGiven(store->value) && isNeededEarlier(output.place)) ||
+        !store->variesOver(divided))
+      return false;
+  // Totals in one kernel need rows in common to loop over.
+  SmallVector<Node *> totals = getNodes(Node::Kind::StoreParts);
+  for (const Node *total : totals)
+    llvm::erase_if(divided, [&](const Atom *axis) {
+      return !total->reduced.contains(axis);
+    });
+  return domain.fitsTile() && (totals.size() < 2 || !divided.empty());
+}
+
+Node *Group::makeNode(Value value, Position position) {
+  Atoms axes = getAxes(position);
+  storage.push_back(std::make_unique<Node>(
+      Node{value, std::move(position), std::move(axes)}));
+  return storage.back().get();
+}
+
+Node *Group::makeStore(const Output &output) {
+  Node *store = makeNode(dataflow->getValue(output.place), output.position);
+  store->kind = Node::Kind::Store;
+  store->operands = {
+      require(dataflow->getSource(output.place), output.position, 0)};
+  if (!dataflow->holdsParts(output.place))
+    return store;
+  store->kind = Node::Kind::StoreParts;
+  for (int64_t axis :
+       llvm::reverse(store->value.getDefiningOp<fuse::ReduceOp>().getAxes())) {
+    store->reduced.insert_range(getAxes(store->position[axis]));
+    store->position.erase(store->position.begin() + axis);
+  }
+  return store;
 }
 
 Node *Group::require(Value value, Position position, unsigned height) {
   Node *&node = nodes[value][position];
   if (!node) {
-    Atoms axes = getAxes(position);
-    node = storage
-               .emplace_back(std::make_unique<Node>(
-                   Node{value, std::move(position), std::move(axes)}))
-               .get();
+    node = makeNode(value, std::move(position));
     frontier.insert(dataflow->getPlace(value));
   }
   node->height = std::max(node->height, height);
@@ -115,7 +158,7 @@ void Group::markNeededEarlier() {
   neededEarlier = llvm::BitVector(dataflow->size());
   llvm::BitVector isOwn(dataflow->size());
   for (const Output &output : outputs)
-    isOwn.set(dataflow->getPlace(output.value));
+    isOwn.set(output.place);
   for (unsigned place : dataflow->pending)
     if (!isOwn[place])
       dataflow->markAncestors(place, neededEarlier);
@@ -124,7 +167,10 @@ void Group::markNeededEarlier() {
 }
 
 Group::Outcome Group::walk() {
-  domain.restart();
+  bool storesParts = llvm::any_of(outputs, [&](const Output &output) {
+    return dataflow->holdsParts(output.place);
+  });
+  domain.restart(storesParts ? std::optional(longestRow) : std::nullopt);
   storage.clear();
   ordered.clear();
   nodes.clear();
@@ -132,14 +178,9 @@ Group::Outcome Group::walk() {
   cuts.clear();
   markNeededEarlier();
 
-  for (const auto &[value, position] : outputs) {
-    Node *node = require(value, position, 0);
-    if (!domain.admit(node->axes))
+  for (const Output &output : outputs)
+    if (!domain.admit(ordered.emplace_back(makeStore(output))->axes))
       return Outcome::Failed;
-    storage.push_back(std::make_unique<Node>(
-        Node{value, position, node->axes, Node::Kind::Store, {node}}));
-    ordered.push_back(storage.back().get());
-  }
 
   // Going backward, all the positions of a value are known when it is reached.
   while (!frontier.empty()) {
@@ -185,7 +226,7 @@ bool Group::shouldCut(Value value, ArrayRef<Node *> uses) const {
       llvm::any_of(uses, [](Node *node) { return node->height >= maxHeight; }))
     return true;
   return uses.size() > maxPositions ||
-         (!isOutput(value) && isNeededEarlier(value) &&
+         (!isOutput(value) && isNeededEarlier(dataflow->getPlace(value)) &&
           dataflow->getDepth(value) > maxSharedDepth);
 }
 
@@ -200,6 +241,9 @@ bool Group::expandReductions(ArrayRef<Node *> uses,
   std::vector<Size> extents;
   for (int64_t axis : reduce.getAxes())
     extents.push_back(maps->getShape(reduce.getInput())[axis]);
+  bool isTotal = dataflow->isTotal(reduce);
+  if (isTotal)
+    extents = {getMostParts()};
 
   Domain claimed = domain;
   std::optional<Split> ownWish;
@@ -216,9 +260,19 @@ bool Group::expandReductions(ArrayRef<Node *> uses,
 
   for (auto [node, reduced] : llvm::zip_equal(uses, indices)) {
     Position position = node->position;
+    node->reduced = getAxes(reduced);
+    if (isTotal) {
+      // Beyond a total's own parts, its view gives zeros.
+      position.insert(position.begin(),
+                      maps->space.restrict(reduced.front(), getParts(reduce)));
+      Node *parts = ordered.emplace_back(makeNode(reduce, position));
+      parts->kind = Node::Kind::LoadParts;
+      node->operands = {parts};
+      dataflow->markAncestors(dataflow->getPlace(reduce), neededEarlier);
+      continue;
+    }
     for (auto [axis, index] : llvm::zip_equal(reduce.getAxes(), reduced))
       position.insert(position.begin() + axis, index);
-    node->reduced = getAxes(reduced);
     node->operands = {require(reduce.getInput(), position, node->height + 1)};
   }
   return true;
@@ -285,7 +339,7 @@ void Group::linkTables(Node &node) const {
   Atoms &lookups = node.lookups;
   if (node.lookup)
     lookups.insert(node.lookup);
-  if (node.kind == Node::Kind::Load || node.kind == Node::Kind::Iota ||
+  if (node.isAccess() || node.kind == Node::Kind::Iota ||
       node.kind == Node::Kind::Concat)
     for (const Index &index : node.position)
       for (const Index::Term &term : index.terms)

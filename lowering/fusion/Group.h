@@ -17,10 +17,12 @@ namespace tilefuse::fusion {
 /// A value at a position.
 struct Node {
   enum class Kind : uint8_t {
-    Load,    ///< Reads the value from memory.
-    Store,   ///< Writes its operand to memory.
-    Copy,    ///< Is its operand.
-    Compute, ///< Is a scalar argument, or has an op that needs no position.
+    Load,       ///< Reads the value from memory.
+    Store,      ///< Writes its operand to memory.
+    LoadParts,  ///< Reads a total's parts. The first index picks one.
+    StoreParts, ///< Sums its operand over an item's rows, and writes that part.
+    Copy,       ///< Is its operand.
+    Compute,    ///< Is a scalar argument, or has an op that needs no position.
     Iota,
     Reduce, ///< Has no operand if there is nothing to reduce.
     Concat, ///< Picks the first operand whose end is beyond the position.
@@ -29,7 +31,7 @@ struct Node {
 
   mlir::Value value;
   Position position;
-  /// The axes of the position.
+  /// The axes of the position; for StoreParts, those of its operand.
   Atoms axes;
   Kind kind = Kind::Compute;
   llvm::SmallVector<Node *, 2> operands = {};
@@ -39,14 +41,16 @@ struct Node {
   /// The most reductions on a path from this node to an output.
   unsigned height = 0;
 
-  /// Of a reduction: the axes that it runs over.
+  /// Of a reduction or a total: the axes that it runs over.
   Atoms reduced = {};
   /// Of a concatenation: where each operand ends.
   std::vector<Size> ends = {};
   /// Of a gather.
   const Atom *lookup = nullptr;
 
-  bool isAccess() const { return kind == Kind::Load || kind == Kind::Store; }
+  bool isAccess() const {
+    return kind == Kind::Load || kind == Kind::Store || kind == Kind::LoadParts;
+  }
   bool variesOver(llvm::ArrayRef<const Atom *> all) const {
     return llvm::all_of(all,
                         [&](const Atom *axis) { return axes.contains(axis); });
@@ -54,38 +58,47 @@ struct Node {
 };
 
 struct Output {
-  mlir::Value value;
+  /// See Dataflow.
+  unsigned place;
+  /// For the parts of a total, the position in its input.
   Position position;
 };
 
 class Group {
 public:
-  /// Every value can be the only output of a group.
-  static Group create(mlir::Value output, IndexMaps &maps,
-                      const Dataflow &dataflow);
+  /// Every place can be the only output of a group. A group that stores parts
+  /// keeps whole rows in registers, and none longer than `longestRow`.
+  static Group create(unsigned output, IndexMaps &maps,
+                      const Dataflow &dataflow, int64_t longestRow);
 
   /// This group with one more output, which lines up with it at `position`.
-  std::optional<Group> withOutput(mlir::Value output,
+  std::optional<Group> withOutput(unsigned output,
                                   PartialPosition position) const;
 
+  llvm::ArrayRef<Output> getOutputs() const { return outputs; }
+  /// The Store or StoreParts of each output.
   llvm::ArrayRef<Node *> getStores() const {
     return getNodes().take_front(outputs.size());
   }
+  llvm::SmallVector<Node *> getNodes(Node::Kind kind) const;
   bool isOutput(mlir::Value value) const;
+  /// How many parts a total has, and the most of all that this group adds up.
+  Size getParts(mlir::Value total) const;
+  Size getMostParts() const;
   const Domain &getDomain() const { return domain; }
   /// Users come before their operands.
   llvm::ArrayRef<Node *> getNodes() const { return ordered; }
   /// The values that this group needs another one to store, beyond those that
   /// were pending already.
   llvm::ArrayRef<mlir::Value> getCuts() const { return cuts; }
-  /// Whether an earlier kernel needs `value`.
-  bool isNeededEarlier(mlir::Value value) const {
-    return neededEarlier[dataflow->getPlace(value)];
-  }
+  /// Whether an earlier kernel needs what is at `place`.
+  bool isNeededEarlier(unsigned place) const { return neededEarlier[place]; }
 
 private:
-  Group(Domain domain, IndexMaps &maps, const Dataflow &dataflow)
-      : domain(std::move(domain)), maps(&maps), dataflow(&dataflow) {}
+  Group(Domain domain, IndexMaps &maps, const Dataflow &dataflow,
+        int64_t longestRow)
+      : domain(std::move(domain)), maps(&maps), dataflow(&dataflow),
+        longestRow(longestRow) {}
 
   enum class Outcome : uint8_t { Done, Restart, Failed };
 
@@ -93,6 +106,8 @@ private:
   Outcome walk();
   void markNeededEarlier();
   std::optional<Index> split(const Split &wish);
+  Node *makeNode(mlir::Value value, Position position);
+  Node *makeStore(const Output &output);
   Node *require(mlir::Value value, Position position, unsigned height);
   bool shouldCut(mlir::Value value, llvm::ArrayRef<Node *> uses) const;
   bool expandReductions(llvm::ArrayRef<Node *> uses,
@@ -105,6 +120,7 @@ private:
   Domain domain;
   IndexMaps *maps;
   const Dataflow *dataflow;
+  int64_t longestRow;
   std::vector<Output> outputs;
 
   std::vector<std::unique_ptr<Node>> storage;

@@ -1,5 +1,7 @@
 #include "lowering/fusion/LaunchPlan.h"
 
+#include "lowering/fusion/Totals.h"
+
 #include <numeric>
 
 using namespace mlir;
@@ -71,6 +73,17 @@ Value LaunchPlan::getSize(const Size &size) {
   return sizes[size] = value;
 }
 
+Size LaunchPlan::defineSize(Value value) {
+  Size size = getPlanSize(PlanSize::Other, sizes.size());
+  defineSize(size, value);
+  return size;
+}
+
+SmallVector<Value> LaunchPlan::getValues(ArrayRef<Size> shape) {
+  return llvm::map_to_vector(shape,
+                             [&](const Size &size) { return getSize(size); });
+}
+
 Value LaunchPlan::getScalar(Value scalar) {
   SmallVector<Value> worklist = {scalar};
   while (!worklist.empty()) {
@@ -108,20 +121,36 @@ Value LaunchPlan::getResult(unsigned index) const {
   return body.getArgument(numArguments + index);
 }
 
-Value LaunchPlan::makeWorkspace(Value tensor) {
-  ArrayRef<Size> shape = getSizes().getShape(tensor);
-  SmallVector<Value> extents;
-  SmallVector<int64_t> strides;
-  for (auto [axis, size] : llvm::enumerate(shape)) {
-    extents.push_back(getSize(size));
-    strides.push_back(toStatic(Size::product(shape.drop_front(axis + 1))));
-  }
-  Type element = getElementTypeOrSelf(tensor);
-  auto type = tile::ViewType::get(
+static std::vector<Size> getDenseStrides(ArrayRef<Size> shape) {
+  std::vector<Size> strides;
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    strides.push_back(Size::product(shape.drop_front(axis + 1)));
+  return strides;
+}
+
+tile::ViewType LaunchPlan::getDenseType(ArrayRef<Size> shape, Type element) {
+  return tile::ViewType::get(
       builder.getContext(), llvm::map_to_vector(shape, toStatic), element,
-      strides,
+      llvm::map_to_vector(getDenseStrides(shape), toStatic),
       getRowAlignment(shape.empty() ? 1 : getDivisor(shape.back()), element));
-  return tile::WorkspaceOp::create(builder, type, extents);
+}
+
+Value LaunchPlan::makeWorkspace(ArrayRef<Size> shape, Type element) {
+  return tile::WorkspaceOp::create(builder, getDenseType(shape, element),
+                                   getValues(shape));
+}
+
+Value LaunchPlan::addParts(Value total, const Size &count,
+                           const Size &capacity) {
+  Type element = getElementTypeOrSelf(total);
+  std::vector<Size> shape = getSizes().getShape(total);
+  shape.insert(shape.begin(), count);
+  Value memory = makeWorkspace(capacity, element);
+  Value offset = getSize(0);
+  SmallVector<Value> extents = getValues(shape);
+  return parts[total] = tile::ViewOp::create(
+             builder, getDenseType(shape, element), memory, offset, extents,
+             getValues(getDenseStrides(shape)));
 }
 
 Value LaunchPlan::getBuffer(Value tensor) {
@@ -134,7 +163,8 @@ Value LaunchPlan::getBuffer(Value tensor) {
   else if (!results.empty() && !isGiven(tensor))
     buffer = getResult(results.front());
   else
-    buffer = makeWorkspace(tensor);
+    buffer = makeWorkspace(getSizes().getShape(tensor),
+                           getElementTypeOrSelf(tensor));
   lowered.map(tensor, buffer);
   return buffer;
 }
@@ -155,7 +185,8 @@ Value LaunchPlan::getAliasView(const Alias &alias, Value buffer) {
   auto axes = llvm::map_to_vector(alias.own, [](const Index &index) {
     return index.terms.empty() ? nullptr : index.terms.front().atom;
   });
-  return getView(alias.buffer, buffer, alias.position, axes);
+  return getView(buffer, getSizes().getShape(alias.buffer), alias.position,
+                 axes);
 }
 
 /// How far it is to go `steps[axis]` along each axis of `buffer`.
@@ -186,7 +217,8 @@ LaunchPlan::Distance LaunchPlan::measure(Value buffer, ArrayRef<Size> steps) {
   return {varying, ShapedType::kDynamic, divisor};
 }
 
-Value LaunchPlan::getView(Value tensor, Value buffer, const Position &position,
+Value LaunchPlan::getView(Value buffer, ArrayRef<Size> bufferShape,
+                          const Position &position,
                           ArrayRef<const Atom *> atoms) {
   auto source = cast<tile::ViewType>(buffer.getType());
   std::vector<Size> shape;
@@ -195,7 +227,7 @@ Value LaunchPlan::getView(Value tensor, Value buffer, const Position &position,
     shape.push_back(atom ? atom->extent : 1);
     plain.push_back(atom ? Index::of(atom) : Index());
   }
-  if (plain == position && ArrayRef(shape) == getSizes().getShape(tensor))
+  if (plain == position && ArrayRef(shape) == bufferShape)
     return buffer;
 
   Distance offset =
@@ -225,9 +257,7 @@ Value LaunchPlan::getView(Value tensor, Value buffer, const Position &position,
       llvm::map_to_vector(strides, std::mem_fn(&Distance::constant)),
       std::min(source.getAlignment(),
                getRowAlignment(hasUnitAxis ? divisor : 1, element)));
-  auto extents = llvm::map_to_vector(
-      shape, [&](const Size &size) { return getSize(size); });
   return tile::ViewOp::create(
-      builder, type, buffer, offset.value, extents,
+      builder, type, buffer, offset.value, getValues(shape),
       llvm::map_to_vector(strides, std::mem_fn(&Distance::value)));
 }

@@ -21,6 +21,9 @@ public:
   mlir::ImplicitLocOpBuilder builder;
 
   mlir::Value getSize(const Size &size);
+  /// Gives a value to a size from getPlanSize, or to a new one.
+  void defineSize(const Size &size, mlir::Value value) { sizes[size] = value; }
+  Size defineSize(mlir::Value value);
   /// The plan's copy of one of the graph's scalars.
   mlir::Value getScalar(mlir::Value scalar);
   const fuse::Sizes &getSizes() const { return partition.getSizes(); }
@@ -31,9 +34,15 @@ public:
   llvm::SmallVector<mlir::Value> getDestinations(mlir::Value tensor);
   mlir::Value getView(const Alias &alias);
 
-  /// A view of `tensor`, which lies in `buffer`, with an axis for each of
-  /// `atoms`. A null atom is an axis of extent 1.
-  mlir::Value getView(mlir::Value tensor, mlir::Value buffer,
+  /// Makes the buffer for the parts of a total: dense, with the parts first.
+  /// `capacity` is at least its elements, and grows with every size.
+  mlir::Value addParts(mlir::Value total, const Size &parts,
+                       const Size &capacity);
+  mlir::Value getParts(mlir::Value total) const { return parts.at(total); }
+
+  /// A view of `buffer`, whose extents are `bufferShape`, with an axis for each
+  /// of `atoms`. A null atom is an axis of extent 1.
+  mlir::Value getView(mlir::Value buffer, llvm::ArrayRef<Size> bufferShape,
                       const Position &position,
                       llvm::ArrayRef<const Atom *> atoms);
 
@@ -49,7 +58,9 @@ private:
 
   Distance measure(mlir::Value buffer, llvm::ArrayRef<Size> steps);
   int64_t getDivisor(const Size &size) const;
-  mlir::Value makeWorkspace(mlir::Value tensor);
+  tile::ViewType getDenseType(llvm::ArrayRef<Size> shape, mlir::Type element);
+  llvm::SmallVector<mlir::Value> getValues(llvm::ArrayRef<Size> shape);
+  mlir::Value makeWorkspace(llvm::ArrayRef<Size> shape, mlir::Type element);
   mlir::Value getAliasView(const Alias &alias, mlir::Value buffer);
   mlir::Value getResult(unsigned index) const;
 
@@ -58,6 +69,7 @@ private:
   unsigned numArguments;
   /// Scalars to scalars, and tensors to views.
   mlir::IRMapping lowered;
+  llvm::DenseMap<mlir::Value, mlir::Value> parts;
   std::map<Size, mlir::Value> sizes;
   /// What the variant says of dynamic last extents.
   std::map<Size, int64_t> divisors;

@@ -5,6 +5,7 @@
 
 #include "dialect/fuse/Graph.h"
 #include "lowering/attention/Attention.h"
+#include "lowering/fusion/Totals.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -33,7 +34,8 @@ static LogicalResult checkDecomposed(Operation &op) {
   return success();
 }
 
-FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph) {
+FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph,
+                                                        int64_t longestRow) {
   if (failed(fuse::checkGraph(graph)))
     return failure();
   for (Operation &op : graph.front())
@@ -43,11 +45,14 @@ FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph) {
   if (failed(sizes))
     return failure();
 
-  return std::unique_ptr<Partition>(new Partition(graph, std::move(*sizes)));
+  return std::unique_ptr<Partition>(
+      new Partition(graph, std::move(*sizes), longestRow));
 }
 
-Partition::Partition(func::FuncOp graph, fuse::Sizes sizes)
-    : sizes(std::move(sizes)), dataflow(graph.front()) {
+Partition::Partition(func::FuncOp graph, fuse::Sizes sizes, int64_t longestRow)
+    : sizes(std::move(sizes)),
+      dataflow(graph.front(), findTotals(graph.front(), maps)),
+      longestRow(longestRow) {
   for (auto [index, value] :
        llvm::enumerate(graph.front().getTerminator()->getOperands())) {
     if (maps.isEmpty(value) || writeDirectly(value, index))
@@ -55,10 +60,16 @@ Partition::Partition(func::FuncOp graph, fuse::Sizes sizes)
     destinations[value].push_back(index);
     dataflow.pending.insert(dataflow.getPlace(value));
   }
-  for (unsigned place = dataflow.size(); place-- > 0;) {
+  // Going by stage lets totals share a kernel wherever they stand in the graph.
+  auto places = llvm::to_vector(llvm::seq(dataflow.size()));
+  llvm::sort(places, [&](unsigned lhs, unsigned rhs) {
+    return std::pair(dataflow.getStage(lhs), lhs) >
+           std::pair(dataflow.getStage(rhs), rhs);
+  });
+  for (unsigned place : places) {
     Value value = dataflow.getValue(place);
-    if (dataflow.isPending(value))
-      addGroup(value);
+    if (dataflow.pending.contains(place))
+      addGroup(place);
     if (Operation *op = value.getDefiningOp();
         isAttention(op) && value == op->getResult(0))
       addAttention(op);
@@ -158,7 +169,8 @@ DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group,
       known->second = std::move(position);
   };
   for (const Node *node : group.getNodes()) {
-    if (!isa<TensorType>(node->value.getType()))
+    if (!isa<TensorType>(node->value.getType()) ||
+        node->kind == Node::Kind::LoadParts)
       continue;
     PartialPosition position;
     for (auto [index, size] :
@@ -193,25 +205,27 @@ static size_t countCutReductions(const Group &group) {
 }
 
 /// Gives the group one more output, if it can.
-bool Partition::grow(Group &group, DenseSet<Value> &tried) {
-  SmallVector<Value> candidates;
+bool Partition::grow(Group &group, DenseSet<unsigned> &tried) {
+  unsigned stage = dataflow.getStage(group.getOutputs().front().place);
+  SmallVector<unsigned> candidates;
+  SmallVector<Value> sources;
   for (unsigned place : llvm::reverse(dataflow.pending)) {
-    Value value = dataflow.getValue(place);
     if (tried.size() + candidates.size() >= maxTries)
       break;
-    if ((!group.isNeededEarlier(value) || isGiven(value)) &&
-        !tried.contains(value))
-      candidates.push_back(value);
+    if (tried.contains(place) || dataflow.getStage(place) != stage ||
+        (group.isNeededEarlier(place) && !isGiven(dataflow.getValue(place))))
+      continue;
+    candidates.push_back(place);
+    sources.push_back(dataflow.getSource(place));
   }
   if (candidates.empty())
     return false;
-  DenseMap<Value, PartialPosition> positions = lineUp(group, candidates);
-  for (Value candidate : candidates) {
-    if (!positions.contains(candidate))
+  DenseMap<Value, PartialPosition> positions = lineUp(group, sources);
+  for (auto [candidate, source] : llvm::zip_equal(candidates, sources)) {
+    if (!positions.contains(source))
       continue;
     tried.insert(candidate);
-    std::optional<Group> grown =
-        group.withOutput(candidate, positions[candidate]);
+    std::optional<Group> grown = group.withOutput(candidate, positions[source]);
     if (grown && countCutReductions(*grown) <= countCutReductions(group)) {
       group = std::move(*grown);
       return true;
@@ -220,15 +234,16 @@ bool Partition::grow(Group &group, DenseSet<Value> &tried) {
   return false;
 }
 
-void Partition::addGroup(Value output) {
-  Group group = Group::create(output, maps, dataflow);
-  DenseSet<Value> tried = {output};
+void Partition::addGroup(unsigned output) {
+  Group group = Group::create(output, maps, dataflow, longestRow);
+  DenseSet<unsigned> tried = {output};
   while (grow(group, tried)) {
   }
-  for (const Node *store : group.getStores())
-    dataflow.pending.erase(dataflow.getPlace(store->value));
-  for (const Node *node : group.getNodes())
-    if (node->kind == Node::Kind::Load)
-      requireInMemory(node->value);
+  for (const Output &stored : group.getOutputs())
+    dataflow.pending.erase(stored.place);
+  for (const Node *load : group.getNodes(Node::Kind::Load))
+    requireInMemory(load->value);
+  for (const Node *load : group.getNodes(Node::Kind::LoadParts))
+    dataflow.pending.insert(dataflow.getPlace(load->value) - 1);
   steps.emplace_front(std::move(group));
 }

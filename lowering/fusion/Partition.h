@@ -32,12 +32,13 @@ struct AttentionStep {
 
 using Step = std::variant<Group, AttentionStep>;
 
-/// A partition depends on neither the target nor the variant.
+/// A partition does not depend on the variant.
 class Partition {
 public:
-  /// Emits an error unless `graph` is a valid graph without sugar.
+  /// Emits an error unless `graph` is a valid graph without sugar. Totals fuse
+  /// with the reductions of rows of up to `longestRow` elements.
   static mlir::FailureOr<std::unique_ptr<Partition>>
-  create(mlir::func::FuncOp graph);
+  create(mlir::func::FuncOp graph, int64_t longestRow);
 
   /// In launch order.
   const std::deque<Step> &getSteps() const { return steps; }
@@ -54,20 +55,21 @@ public:
   const DirectResult *findDirectResult(mlir::Value value) const;
 
 private:
-  Partition(mlir::func::FuncOp graph, fuse::Sizes sizes);
+  Partition(mlir::func::FuncOp graph, fuse::Sizes sizes, int64_t longestRow);
 
   bool writeDirectly(mlir::Value returned, unsigned index);
   void addAttention(mlir::Operation *op);
   Alias locate(mlir::Value tensor);
-  void addGroup(mlir::Value output);
+  void addGroup(unsigned output);
   llvm::DenseMap<mlir::Value, PartialPosition>
   lineUp(const Group &group, llvm::ArrayRef<mlir::Value> candidates);
-  bool grow(Group &group, llvm::DenseSet<mlir::Value> &tried);
+  bool grow(Group &group, llvm::DenseSet<unsigned> &tried);
   void requireInMemory(mlir::Value value);
 
   fuse::Sizes sizes;
   IndexMaps maps{sizes};
   Dataflow dataflow;
+  int64_t longestRow;
   std::deque<Step> steps;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<unsigned, 1>> destinations;
   llvm::DenseMap<mlir::Value, DirectResult> directResults;

@@ -6,21 +6,13 @@ using namespace mlir;
 using namespace tilefuse;
 using namespace tilefuse::fusion;
 
-static Size countBlocks(const Columns &columns, ArrayRef<int64_t> shape) {
-  return columns.blocked ? columns.blocked->extent.ceilDiv(shape.back()) : 1;
-}
-
-Size fusion::countItems(const Columns &columns, ArrayRef<int64_t> shape) {
-  return Size::product(getExtents(columns.rows)).ceilDiv(shape.front()) *
-         countBlocks(columns, shape);
-}
-
 Coordinates::Coordinates(TileBuilder &builder, LaunchPlan &plan,
-                         const Columns &columns, ArrayRef<int64_t> shape,
-                         Value item)
-    : builder(&builder), plan(&plan), shape(shape) {
+                         const Grid &grid, Value item)
+    : builder(&builder), plan(&plan), grid(&grid), shape(grid.shape) {
   Value zero = builder.i64(0);
-  for (const AxisList &family : columns.families) {
+  for (const Atom *axis : grid.columns.rows)
+    dims[axis] = 0;
+  for (const AxisList &family : grid.columns.families) {
     int64_t dim = std::ssize(shape) - std::ssize(family);
     for (const Atom *axis : family) {
       dims[axis] = dim++;
@@ -28,26 +20,46 @@ Coordinates::Coordinates(TileBuilder &builder, LaunchPlan &plan,
         place(axis, zero);
     }
   }
-  if (Size blocks = countBlocks(columns, shape); blocks != 1) {
-    Value block = item;
-    if (!columns.rows.empty()) {
-      Value count = getValue(blocks);
-      block = arith::RemUIOp::create(builder, item, count);
-      item = arith::DivUIOp::create(builder, item, count);
-    }
-    place(columns.blocked, builder.mul(block, builder.i64(shape.back())));
-  }
-  if (!columns.rows.empty())
-    placeRows(columns.rows, item);
+  bool hasRows = !grid.itemRows.empty();
+  columnBlock = takeDigit(item, grid.columnBlocks, !hasRows && grid.parts == 1);
+  if (grid.columns.blocked)
+    place(grid.columns.blocked,
+          builder.mul(columnBlock, builder.i64(shape.back())));
+  part = takeDigit(item, grid.parts, !hasRows);
+  placeRows(grid.itemRows, getFirstRow(item, grid.rowsPerItem));
+}
+
+/// Removes the lowest digit from `number`.
+Value Coordinates::takeDigit(Value &number, const Size &radix, bool isLast) {
+  if (radix == 1)
+    return builder->i64(0);
+  if (isLast)
+    return number;
+  Value divisor = getValue(radix);
+  Value digit = arith::RemUIOp::create(*builder, number, divisor);
+  number = arith::DivUIOp::create(*builder, number, divisor);
+  return digit;
+}
+
+Coordinates::Coordinate Coordinates::getFirstRow(Value block, int64_t rows) {
+  if (rows == 1)
+    return {block};
+  return {builder->mul(block, builder->i64(rows)), 0};
+}
+
+Value Coordinates::placeSummedRows(Value block) {
+  Coordinate row = getFirstRow(block, shape.front());
+  placeRows(grid->columns.summed, row);
+  Size rows = Size::product(getExtents(grid->columns.summed));
+  if (rows.divideExactly(shape.front()))
+    return {};
+  Value index = resolve(row);
+  return builder->less(index, getValue(rows));
 }
 
 /// Rows past the last one exceed the first axis, so views leave them out.
-void Coordinates::placeRows(ArrayRef<const Atom *> axes, Value block) {
-  Coordinate row = {block};
-  if (shape.front() > 1)
-    row = {builder->mul(block, builder->i64(shape.front())), 0};
+void Coordinates::placeRows(ArrayRef<const Atom *> axes, Coordinate row) {
   for (const Atom *axis : llvm::reverse(axes)) {
-    dims[axis] = 0;
     if (axis == axes.front()) {
       known[axis] = row;
       break;
@@ -150,18 +162,18 @@ Value Coordinates::resolve(Coordinate coordinate) {
   return builder->add(coordinate.base, iota);
 }
 
-Coordinates::Access Coordinates::prepare(const Node &node, Value buffer) {
+Coordinates::Access Coordinates::prepare(Value buffer, ArrayRef<Size> extents,
+                                         const Position &position) {
   // The view's axes follow the tensor's, with the finest step of each last.
   Atoms atoms;
-  for (const Index &index : node.position)
+  for (const Index &index : position)
     for (bool isUnit : {false, true})
       for (const Index::Term &term : index.terms)
         if ((term.coefficient == 1) == isUnit)
           atoms.insert(term.atom);
 
   Access access;
-  access.view =
-      plan->getView(node.value, buffer, node.position, atoms.getArrayRef());
+  access.view = plan->getView(buffer, extents, position, atoms.getArrayRef());
   for (const Atom *atom : atoms) {
     Coordinate coordinate = locate(atom);
     access.coordinates.push_back(coordinate.base);
@@ -178,7 +190,11 @@ Coordinates::Access Coordinates::prepare(const Node &node, Value buffer) {
 }
 
 Value Coordinates::load(const Node &node) {
-  Access access = prepare(node, plan->getBuffer(node.value));
+  Access access =
+      node.kind == Node::Kind::LoadParts
+          ? prepare(plan->getParts(node.value), {}, node.position)
+          : prepare(plan->getBuffer(node.value),
+                    plan->getSizes().getShape(node.value), node.position);
   Type type = getElementTypeOrSelf(node.value);
   if (!access.shape.empty())
     type = RankedTensorType::get(access.shape, type);
@@ -186,11 +202,35 @@ Value Coordinates::load(const Node &node) {
                               access.along, /*mask=*/Value());
 }
 
+void Coordinates::write(const Access &access, Value value) {
+  tile::StoreOp::create(*builder, builder->spread(value, access.shape),
+                        access.view, access.coordinates, access.along,
+                        /*mask=*/Value());
+}
+
 void Coordinates::store(const Node &node, Value value) {
-  for (Value buffer : plan->getDestinations(node.value)) {
-    Access access = prepare(node, buffer);
-    tile::StoreOp::create(*builder, builder->spread(value, access.shape),
-                          access.view, access.coordinates, access.along,
-                          /*mask=*/Value());
+  for (Value buffer : plan->getDestinations(node.value))
+    write(prepare(buffer, plan->getSizes().getShape(node.value), node.position),
+          value);
+}
+
+void Coordinates::storePart(const Node &total, Value value) {
+  Value index = part;
+  Size count = grid->parts;
+  auto addDigit = [&](Value digit, const Size &radix) {
+    index = builder->add(builder->mul(digit, getValue(count)), index);
+    count = count * radix;
+  };
+  for (const Atom *axis : total.reduced) {
+    if (axis == grid->columns.blocked)
+      addDigit(columnBlock, grid->columnBlocks);
+    else if (llvm::is_contained(grid->itemRows, axis))
+      addDigit(known.at(axis).base, axis->extent);
   }
+  Atom axis = {Atom::Kind::Axis, count};
+  known[&axis] = {index};
+  Position position = total.position;
+  position.insert(position.begin(), Index::of(&axis));
+  write(prepare(plan->getParts(total.value), {}, position), value);
+  known.erase(&axis);
 }

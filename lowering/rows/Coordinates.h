@@ -5,21 +5,23 @@
 #define TILEFUSE_LOWERING_ROWS_COORDINATES_H
 
 #include "lowering/TileBuilder.h"
-#include "lowering/fusion/Columns.h"
-#include "lowering/fusion/LaunchPlan.h"
+#include "lowering/rows/Grid.h"
 
 namespace tilefuse::fusion {
-
-/// The kernel's items: one for each block of rows and block of columns.
-Size countItems(const Columns &columns, llvm::ArrayRef<int64_t> shape);
 
 /// It knows the atoms of one scope. Copy it before a loop, and restore it
 /// after.
 class Coordinates {
 public:
   /// Places the rows of `item`, and every column axis that needs no loop.
-  Coordinates(TileBuilder &builder, LaunchPlan &plan, const Columns &columns,
-              llvm::ArrayRef<int64_t> shape, mlir::Value item);
+  Coordinates(TileBuilder &builder, LaunchPlan &plan, const Grid &grid,
+              mlir::Value item);
+
+  const Grid &getGrid() const { return *grid; }
+  mlir::Value getPart() const { return part; }
+  /// Lets the tile hold a block of the summed rows. Returns a mask of those
+  /// that exist, unless all do.
+  mlir::Value placeSummedRows(mlir::Value block);
 
   /// Whether the axis has a value here. If not, it needs a loop.
   bool isPlaced(const Atom *axis) const { return known.contains(axis); }
@@ -39,6 +41,7 @@ public:
 
   mlir::Value load(const Node &node);
   void store(const Node &node, mlir::Value value);
+  void storePart(const Node &total, mlir::Value value);
 
 private:
   /// `base`, plus an element's index along a tile dimension unless that is -1.
@@ -54,16 +57,22 @@ private:
     tile::Index shape;
   };
 
-  void placeRows(llvm::ArrayRef<const Atom *> axes, mlir::Value block);
+  mlir::Value takeDigit(mlir::Value &number, const Size &radix, bool isLast);
+  void placeRows(llvm::ArrayRef<const Atom *> axes, Coordinate row);
+  Coordinate getFirstRow(mlir::Value block, int64_t rows);
+  void write(const Access &access, mlir::Value value);
   mlir::Value getDivisor(const Size &size);
   Coordinate locate(const Atom *atom);
   Coordinate locate(const Index &index);
   mlir::Value resolve(Coordinate coordinate);
-  Access prepare(const Node &node, mlir::Value buffer);
+  Access prepare(mlir::Value buffer, llvm::ArrayRef<Size> extents,
+                 const Position &position);
 
   TileBuilder *builder;
   LaunchPlan *plan;
+  const Grid *grid;
   tile::Index shape;
+  mlir::Value part, columnBlock;
   /// The tile dimension of each axis.
   llvm::DenseMap<const Atom *, int64_t> dims;
   llvm::DenseMap<const Atom *, Coordinate> known;

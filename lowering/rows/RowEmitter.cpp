@@ -19,7 +19,8 @@ public:
   RowEmitter(const Group &group, TileBuilder &builder, LaunchPlan &plan,
              Coordinates coordinates, ArrayRef<Node *> early);
 
-  void emit();
+  void emitStores();
+  void emitTotals(bool prefetch, bool reloads);
 
 private:
   using Nodes = SmallVector<Node *>;
@@ -30,9 +31,15 @@ private:
   Batches groupByLoops(ArrayRef<Node *> nodes, Atoms Node::*axes) const;
   void emitPlaced(ArrayRef<Node *> targets);
   void emitInOrder(ArrayRef<Node *> targets);
+  void inScope(Block *block, function_ref<void()> write);
+  ValueRange repeat(Value begin, Value end, Value step, ValueRange carried,
+                    function_ref<Values(Value, ValueRange)> body);
   Values sweep(ArrayRef<const Atom *> loops, ArrayRef<Node *> targets,
                ValueRange carried, function_ref<Values(ValueRange)> body);
   void emitReductions(ArrayRef<const Atom *> loops, ArrayRef<Node *> batch);
+  Values loadAhead(ArrayRef<Node *> loads, Value block);
+  Values sumRows(ArrayRef<Node *> totals, ValueRange sums, Value mask);
+  void storeParts(ArrayRef<Node *> totals, ValueRange sums);
   Value emitNode(Node &node);
   Value emitConcat(const Node &node);
   Value emitGather(const Node &node);
@@ -175,6 +182,31 @@ void RowEmitter::emitPlaced(ArrayRef<Node *> targets) {
   emitInOrder(targets);
 }
 
+/// Runs `write` for a nested region, and then forgets what it defined.
+void RowEmitter::inScope(Block *block, function_ref<void()> write) {
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(block);
+  Coordinates outer = coordinates;
+  size_t visible = values.size();
+  write();
+  coordinates = std::move(outer);
+  while (values.size() > visible)
+    values.pop_back();
+}
+
+ValueRange RowEmitter::repeat(Value begin, Value end, Value step,
+                              ValueRange carried,
+                              function_ref<Values(Value, ValueRange)> body) {
+  auto loop =
+      scf::ForOp::create(builder, begin, end, step, carried,
+                         [](OpBuilder &, Location, Value, ValueRange) {});
+  inScope(loop.getBody(), [&] {
+    scf::YieldOp::create(
+        builder, body(loop.getInductionVar(), loop.getRegionIterArgs()));
+  });
+  return loop.getResults();
+}
+
 /// Runs `body` inside `loops`, with `targets` written.
 Values RowEmitter::sweep(ArrayRef<const Atom *> loops, ArrayRef<Node *> targets,
                          ValueRange carried,
@@ -186,22 +218,11 @@ Values RowEmitter::sweep(ArrayRef<const Atom *> loops, ArrayRef<Node *> targets,
   Value begin = builder.i64(0);
   Value end = coordinates.getValue(axis->extent);
   Value step = builder.i64(coordinates.getStep(axis));
-  auto loop =
-      scf::ForOp::create(builder, begin, end, step, carried,
-                         [](OpBuilder &, Location, Value, ValueRange) {});
-
-  OpBuilder::InsertionGuard guard(builder);
-  builder.setInsertionPointToStart(loop.getBody());
-  Coordinates outer = coordinates;
-  size_t visible = values.size();
-  coordinates.place(axis, loop.getInductionVar());
-  Values next =
-      sweep(loops.drop_front(), targets, loop.getRegionIterArgs(), body);
-  scf::YieldOp::create(builder, next);
-  coordinates = std::move(outer);
-  while (values.size() > visible)
-    values.pop_back();
-  return loop.getResults();
+  return repeat(begin, end, step, carried,
+                [&](Value start, ValueRange arguments) {
+                  coordinates.place(axis, start);
+                  return sweep(loops.drop_front(), targets, arguments, body);
+                });
 }
 
 /// In a loop, each element of a tile keeps its own running result, so threads
@@ -298,11 +319,13 @@ Value RowEmitter::emitNode(Node &node) {
       node.operands, [&](Node *operand) { return values.lookup(operand); });
   switch (node.kind) {
   case Node::Kind::Load:
+  case Node::Kind::LoadParts:
     return coordinates.load(node);
   case Node::Kind::Store:
     coordinates.store(node, operands.front());
     return {};
   case Node::Kind::Copy:
+  case Node::Kind::StoreParts:
     return operands.front();
   case Node::Kind::Iota:
     return builder.convert(
@@ -323,15 +346,96 @@ Value RowEmitter::emitNode(Node &node) {
   return builder.reapply(op, operands);
 }
 
-void RowEmitter::emit() {
+void RowEmitter::emitStores() {
   emitPlaced(group.getStores());
   for (const auto &[loops, stores] :
        groupByLoops(group.getStores(), &Node::axes))
     sweep(loops, stores, {}, [](ValueRange) { return Values(); });
 }
 
+/// The tiles of `loads` in a block of the summed rows; zeros beyond the last.
+Values RowEmitter::loadAhead(ArrayRef<Node *> loads, Value block) {
+  Coordinates ahead = coordinates;
+  ahead.placeSummedRows(block);
+  return llvm::map_to_vector(loads,
+                             [&](Node *load) { return ahead.load(*load); });
+}
+
+/// Writes all that one tile of rows needs, and adds it to the running sums.
+Values RowEmitter::sumRows(ArrayRef<Node *> totals, ValueRange sums,
+                           Value mask) {
+  Values next = sums;
+  auto accumulate = [&](bool needsReduction) {
+    for (auto [total, sum] : llvm::zip_equal(totals, next)) {
+      if ((levels.at(total) > 0) != needsReduction)
+        continue;
+      emitInOrder(total);
+      Value term = values.lookup(total);
+      if (mask)
+        term = builder.select(mask, term, getZero(*total));
+      sum = builder.add(sum, term);
+    }
+  };
+  // Terms that wait for no reduction need not be kept through one.
+  emitInOrder(early);
+  accumulate(/*needsReduction=*/false);
+  emitPlaced(group.getStores());
+  accumulate(/*needsReduction=*/true);
+  return next;
+}
+
+void RowEmitter::storeParts(ArrayRef<Node *> totals, ValueRange sums) {
+  const Columns &columns = coordinates.getGrid().columns;
+  for (auto [total, running] : llvm::zip_equal(totals, sums)) {
+    Atoms padded = total->reduced;
+    padded.set_subtract(columns.rows);
+    Value sum = running;
+    if (Value mask = coordinates.getMask(padded))
+      sum = builder.select(mask, sum, getZero(*total));
+    tile::Index shape = coordinates.withAxes(tile::shapeOf(sum.getType()),
+                                             total->reduced, /*full=*/false);
+    coordinates.storePart(*total,
+                          builder.reduce(tile::ReduceKind::Sum, sum, shape));
+  }
+}
+
+/// The tile covers whole rows here, so the only loop is over this item's rows.
+void RowEmitter::emitTotals(bool prefetch, bool reloads) {
+  const Grid &grid = coordinates.getGrid();
+  Nodes totals = group.getNodes(Node::Kind::StoreParts);
+  if (!reloads)
+    emitPlaced(group.getStores());
+  Nodes ahead =
+      llvm::filter_to_vector(group.getNodes(Node::Kind::Load), [&](Node *load) {
+        return prefetch && !isPlaced(load) && load->tables.empty();
+      });
+  Values carried = loadAhead(ahead, coordinates.getPart());
+  for (Node *total : totals)
+    carried.push_back(builder.spread(
+        getZero(*total), coordinates.withAxes({}, total->axes, /*full=*/true)));
+
+  Value end = coordinates.getValue(grid.summedBlocks);
+  Value step = coordinates.getValue(grid.parts);
+  ValueRange results = repeat(
+      coordinates.getPart(), end, step, carried,
+      [&](Value block, ValueRange arguments) {
+        Values next = loadAhead(ahead, builder.add(block, step));
+        for (auto [load, tile] : llvm::zip(ahead, arguments))
+          values[load] = tile;
+        Value mask = coordinates.placeSummedRows(block);
+        next.append(sumRows(totals, arguments.take_back(totals.size()), mask));
+        return next;
+      });
+  storeParts(totals, results.take_back(totals.size()));
+}
+
 void fusion::emitRows(const Group &group, TileBuilder &builder,
                       LaunchPlan &plan, Coordinates coordinates,
-                      ArrayRef<Node *> early) {
-  RowEmitter(group, builder, plan, std::move(coordinates), early).emit();
+                      ArrayRef<Node *> early, const RowSchedule &schedule) {
+  bool storesParts = coordinates.getGrid().columns.storesParts;
+  RowEmitter emitter(group, builder, plan, std::move(coordinates), early);
+  if (storesParts)
+    emitter.emitTotals(schedule.prefetches, schedule.reloads);
+  else
+    emitter.emitStores();
 }

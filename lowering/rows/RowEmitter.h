@@ -8,7 +8,8 @@ namespace tilefuse::fusion {
 /// Writes the body of a group's kernel. The `early` loads come before all else
 /// in their scope.
 void emitRows(const Group &group, TileBuilder &builder, LaunchPlan &plan,
-              Coordinates coordinates, llvm::ArrayRef<Node *> early);
+              Coordinates coordinates, llvm::ArrayRef<Node *> early,
+              const RowSchedule &schedule);
 
 } // namespace tilefuse::fusion
 

@@ -20,6 +20,9 @@ static constexpr int64_t maxGpuShare = 512, maxCpuShare = 1 << 20;
 /// that other rows share are likely cached, and come early only if few.
 static constexpr int64_t earlyBytes = 320, earlySharedBytes = 128;
 
+/// Groups in one kernel.
+static constexpr size_t maxSharing = 16;
+
 static bool variesByRow(const Node &node, const Columns &columns) {
   return columns.rows.empty() ||
          llvm::any_of(columns.rows, [&](const Atom *axis) {
@@ -37,10 +40,24 @@ static int64_t getElementBytes(const Node &node) {
   return tile::storageBytes(getElementTypeOrSelf(node.value));
 }
 
+static bool onlyAddsParts(const Group &group) {
+  SmallVector<Node *> reductions = group.getNodes(Node::Kind::Reduce);
+  return !reductions.empty() && group.getDomain().getFamilies().size() == 1 &&
+         llvm::all_of(reductions, [](const Node *node) {
+           return !node->operands.empty() &&
+                  node->operands.front()->kind == Node::Kind::LoadParts;
+         });
+}
+
 static RowWork describeWork(const Group &group, const Columns &columns) {
   RowWork work;
   work.rows = Size::product(getExtents(columns.rows)).getConstant();
   work.isBlocked = columns.blocked;
+  work.addsParts = onlyAddsParts(group);
+  if (columns.storesParts)
+    work.rows = Size::product(getExtents(columns.summed)).getConstant();
+  for (const Node *total : group.getNodes(Node::Kind::StoreParts))
+    work.summedBytes += getElementBytes(*total);
 
   // The tile fits the largest family. The others loop if they exceed it.
   auto countElements = [](const AxisList &family) {
@@ -56,6 +73,13 @@ static RowWork describeWork(const Group &group, const Columns &columns) {
   work.columns.assign(rank - largest->size(), 1);
   for (const Atom *axis : *largest)
     work.columns.push_back(axis->extent.getConstant());
+  // Running sums cannot be kept through a loop over columns, so there the tile
+  // fits all. Only a blocked axis, which has no side families, can be dynamic.
+  for (const AxisList &family : columns.families)
+    for (auto [size, axis] :
+         llvm::zip(llvm::reverse(work.columns), llvm::reverse(family)))
+      if (columns.storesParts)
+        size = std::max(size, axis->extent.getConstant());
 
   bool hasAccess = false;
   for (const Node *node : group.getNodes()) {
@@ -100,13 +124,16 @@ static SmallVector<Node *> chooseEarlyLoads(const Group &group,
 
 /// Names the ops as the user wrote them. Decomposition leaves the name of an op
 /// in the locations of its parts.
-static std::string summarize(const Group &group) {
+static std::string summarize(ArrayRef<const Group *> groups) {
   llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>>
       parts;
-  for (const Node *node : llvm::reverse(group.getNodes())) {
+  SmallVector<const Node *> nodes;
+  for (const Group *group : groups)
+    llvm::append_range(nodes, llvm::reverse(group->getNodes()));
+  for (const Node *node : nodes) {
     Operation *op = node->value.getDefiningOp();
-    if (node->kind == Node::Kind::Load || node->kind == Node::Kind::Store ||
-        !isa<TensorType>(node->value.getType()) || isa<fuse::BroadcastOp>(op))
+    if (node->isAccess() || !isa<TensorType>(node->value.getType()) ||
+        isa<fuse::BroadcastOp>(op))
       continue;
     auto origin = dyn_cast<NameLoc>(op->getLoc());
     std::string part =
@@ -118,31 +145,82 @@ static std::string summarize(const Group &group) {
   return parts.empty() ? "copy" : llvm::join(parts, ", ");
 }
 
-LogicalResult fusion::addRowKernel(const Group &group, LaunchPlan &plan,
-                                   StringRef name) {
+bool fusion::canShareKernel(ArrayRef<const Group *> groups, const Group &next) {
+  return groups.size() < maxSharing &&
+         llvm::all_of(
+             groups,
+             [&](const Group *group) {
+               return onlyAddsParts(*group) && onlyAddsParts(next) &&
+                      llvm::none_of(next.getNodes(Node::Kind::Load),
+                                    [&](Node *load) {
+                                      return group->isOutput(load->value);
+                                    });
+             });
+}
+
+static void defineMostParts(const Group &group, LaunchPlan &plan) {
+  std::optional<Size> most;
+  for (const Node *load : group.getNodes(Node::Kind::LoadParts)) {
+    Size parts = group.getParts(load->value);
+    most = most ? Size::max(*most, parts) : parts;
+  }
+  if (most)
+    plan.defineSize(group.getMostParts(), plan.getSize(*most));
+}
+
+LogicalResult fusion::addRowKernel(ArrayRef<const Group *> groups,
+                                   LaunchPlan &plan, StringRef name) {
   Operation *function = plan.builder.getBlock()->getParentOp();
   const tile::Chip &chip = tile::Chip::of(function);
-  Columns columns(group);
-  RowSchedule chosen = chooseRowSchedule(describeWork(group, columns), chip,
-                                         tile::scheduleOverrides(function));
-  int64_t maxShare = chip.isCpu() ? maxCpuShare : maxGpuShare;
-  if (chosen.threadElements > maxShare)
-    return emitError(function->getLoc(), "the schedule gives each thread ")
-           << chosen.threadElements << " elements of a row kernel's tile, but "
-           << chip.name << " allows " << maxShare;
+  std::vector<RowSchedule> schedules;
+  std::vector<Grid> grids;
+  Size items = 0;
+  for (const Group *group : groups) {
+    const RowSchedule &chosen = schedules.emplace_back(
+        chooseRowSchedule(describeWork(*group, Columns(*group)), chip,
+                          tile::scheduleOverrides(function)));
+    int64_t maxShare = chip.isCpu() ? maxCpuShare : maxGpuShare;
+    if (chosen.threadElements > maxShare)
+      return emitError(function->getLoc(), "the schedule gives each thread ")
+             << chosen.threadElements
+             << " elements of a row kernel's tile, but " << chip.name
+             << " allows " << maxShare;
+    defineMostParts(*group, plan);
+    items = items + grids.emplace_back(*group, chosen, plan).countItems();
+  }
 
-  Location loc = group.getStores().front()->value.getLoc();
-  Value items = plan.getSize(countItems(columns, chosen.shape));
-  auto kernel = tile::KernelOp::create(plan.builder, loc, name, items,
-                                       chosen.schedule, summarize(group));
+  Location loc = groups.front()->getStores().front()->value.getLoc();
+  auto kernel =
+      tile::KernelOp::create(plan.builder, loc, name, plan.getSize(items),
+                             schedules.front().schedule, summarize(groups));
   OpBuilder::InsertionGuard guard(plan.builder);
   plan.builder.setInsertionPoint(kernel);
   TileBuilder builder(loc, kernel.getContext());
   builder.setInsertionPointToStart(kernel.getBody());
-  emitRows(group, builder, plan,
-           Coordinates(builder, plan, columns, chosen.shape, kernel.getItem()),
-           chip.isCpu()
-               ? SmallVector<Node *>()
-               : chooseEarlyLoads(group, columns, chosen.threadElements));
+
+  // Each group takes the next range of items.
+  Value item = kernel.getItem();
+  for (size_t index = 0; index < groups.size(); ++index) {
+    auto emit = [&] {
+      const Group &group = *groups[index];
+      SmallVector<Node *> early;
+      if (!chip.isCpu())
+        early = chooseEarlyLoads(group, grids[index].columns,
+                                 schedules[index].threadElements);
+      emitRows(group, builder, plan,
+               Coordinates(builder, plan, grids[index], item), early,
+               schedules[index]);
+      return Values();
+    };
+    if (groups.size() == 1) {
+      emit();
+      break;
+    }
+    Value count = plan.getSize(grids[index].countItems());
+    builder.when(builder.both(builder.atMost(builder.i64(0), item),
+                              builder.less(item, count)),
+                 {}, emit);
+    item = builder.sub(item, count);
+  }
   return success();
 }

@@ -5,10 +5,15 @@
 
 namespace tilefuse::fusion {
 
-/// Appends the kernel that computes `group` to the plan. It fails only for a
+/// Whether `next` can run side by side with `groups`, in one launch. Groups
+/// that only add up the parts of totals do, since each is too small for its
+/// own.
+bool canShareKernel(llvm::ArrayRef<const Group *> groups, const Group &next);
+
+/// Appends the kernel that computes `groups` to the plan. It fails only for a
 /// schedule of the user's that the target cannot run.
-mlir::LogicalResult addRowKernel(const Group &group, LaunchPlan &plan,
-                                 llvm::StringRef name);
+mlir::LogicalResult addRowKernel(llvm::ArrayRef<const Group *> groups,
+                                 LaunchPlan &plan, llvm::StringRef name);
 
 } // namespace tilefuse::fusion
 

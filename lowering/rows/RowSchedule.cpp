@@ -55,6 +55,19 @@ static tile::Index takeColumns(const RowWork &work, int64_t budget) {
   return part;
 }
 
+/// Whole rows, and as much of a blocked dimension as `budget` leaves.
+static tile::Index takeWholeRows(const RowWork &work, int64_t budget) {
+  tile::Index part;
+  for (RowWork::Extent extent : work.columns)
+    part.push_back(extent.value_or(dynamicColumns));
+  if (work.isBlocked) {
+    int64_t most = budget / product_of(ArrayRef(part).drop_back());
+    part.back() = std::min<int64_t>(
+        part.back(), bit_floor<uint64_t>(std::max<int64_t>(most, 1)));
+  }
+  return part;
+}
+
 static RowSchedule scheduleForCpu(const RowWork &work,
                                   const Schedule &overrides) {
   std::optional<int64_t> width = countColumns(work);
@@ -62,11 +75,15 @@ static RowSchedule scheduleForCpu(const RowWork &work,
                    : *width <= cpuRow && !work.isBlocked ? *width
                                                          : cpuTile;
   RowSchedule chosen;
-  chosen.shape = takeColumns(work, overrides.columns.value_or(budget));
+  budget = overrides.columns.value_or(budget);
+  chosen.shape = work.summedBytes ? takeWholeRows(work, budget)
+                                  : takeColumns(work, budget);
   int64_t columns = product_of(chosen.shape);
   int64_t rows =
       std::clamp<int64_t>(cpuRowsTile / width.value_or(cpuTile), 1, 256);
   rows = overrides.rows.value_or(std::min(rows, work.rows.value_or(rows)));
+  if (work.summedBytes && work.rows == 1)
+    rows = 1;
   chosen.shape.insert(chosen.shape.begin(), rows);
   chosen.schedule = {.rows = rows, .columns = columns};
   chosen.threadElements = rows * columns;
@@ -104,11 +121,14 @@ public:
   int64_t vector, threads = 1, cluster = 1;
   tile::Index part;
 
-private:
   int64_t getShare() const {
     return product_of(pad(part, vector, threads * cluster)) /
            (threads * cluster);
   }
+  /// The most threads of a multiprocessor that can keep running sums.
+  int64_t countSummingThreads(bool prefetches) const;
+
+private:
   /// Doubles `count` until a thread's share is small enough.
   bool grow(int64_t &count, int64_t most, int64_t share) {
     while (getShare() > share && 2 * count <= most)
@@ -116,6 +136,7 @@ private:
     return getShare() <= share;
   }
   bool spread();
+  void spreadSums();
 
   const RowWork &work;
   const Chip &chip;
@@ -129,6 +150,10 @@ RowSharing::RowSharing(const RowWork &work, const Chip &chip,
   int64_t widest = std::max<int64_t>(chip.vectorBytes / work.widestBytes, 1);
   vector = overrides.vector.value_or(
       std::gcd(widest, work.columns.back().value_or(0)));
+  if (work.summedBytes) {
+    spreadSums();
+    return;
+  }
 
   std::optional<int64_t> width = countColumns(work);
   int64_t budget = usualShare * usualThreads;
@@ -201,10 +226,97 @@ bool RowSharing::spread() {
          grow(threads, most, heavyShare) || getShare() <= fullShare;
 }
 
+int64_t RowSharing::countSummingThreads(bool prefetches) const {
+  // For each element: the sums, the next tile, a weight, and two f32 or all
+  // that was loaded. Addresses and counters take the rest.
+  int64_t bytes = work.summedBytes + (prefetches ? work.loadedBytes : 0) + 2 +
+                  std::max<int64_t>(work.loadedBytes, 8);
+  int64_t registers = roundUp(getShare() * bytes / 4 + 24, 8);
+  if (registers > chip.maxThreadRegisters)
+    return 0;
+  // Registers go to the schedulers, of which there are four, warp by warp.
+  int64_t step = 4 * chip.waveSize;
+  return std::min(chip.registers / registers / step * step, chip.maxThreads);
+}
+
+void RowSharing::spreadSums() {
+  part = takeWholeRows(work,
+                       overrides.columns.value_or(usualShare * usualThreads));
+  if (!overrides.vector)
+    vector = std::gcd(vector, part.back());
+  int64_t line = std::min(lineBytes / work.widestBytes, product_of(part));
+  threads = overrides.rowThreads.value_or(bit_floor<uint64_t>(
+      std::clamp<int64_t>(line / vector, 1, chip.waveSize)));
+  cluster = overrides.cluster.value_or(1);
+  auto fits = [&] {
+    return getShare() <= usualShare * 3 / 2 &&
+           countSummingThreads(/*prefetches=*/true) >= threads;
+  };
+  while (!overrides.rowThreads && !fits() && threads < chip.maxThreads / 2)
+    threads *= 2;
+  while (!overrides.cluster && !fits() && 2 * cluster <= chip.maxCluster)
+    cluster *= 2;
+}
+
+/// Few workgroups keep the parts few, so each takes all the rows that one
+/// multiprocessor has registers for. Loading ahead keeps the memory busy.
+static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
+                                   const Schedule &overrides) {
+  RowSharing row(work, chip, overrides);
+  RowSchedule chosen;
+  chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
+  chosen.prefetches = overrides.overlap.value_or(
+      row.countSummingThreads(/*prefetches=*/true) >= row.threads);
+  chosen.reloads = overrides.stages != 1;
+  int64_t resident = overrides.resident.value_or(1);
+  // At the end, the rows of a tile are added up through shared memory.
+  int64_t threads =
+      std::min(row.countSummingThreads(chosen.prefetches),
+               chip.sharedBytes * 3 / 4 / (row.getShare() * work.summedBytes)) /
+      resident;
+  if (overrides.warps)
+    threads = *overrides.warps * chip.waveSize;
+  int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;
+  int64_t across = std::max(threads / row.threads / fewest * fewest, fewest);
+  if (work.rows)
+    across = std::min(across, roundUp(*work.rows, fewest));
+  int64_t warps = across * row.threads / chip.waveSize;
+  int64_t rows =
+      work.rows == 1 ? 1 : roundUp(overrides.rows.value_or(1), across);
+
+  chosen.threadElements = row.getShare() * divideCeilSigned(rows, across);
+  chosen.schedule = {.rows = rows,
+                     .columns = product_of(chosen.shape),
+                     .vector = row.vector,
+                     .warps = warps,
+                     .rowThreads = row.threads,
+                     .cluster = row.cluster,
+                     .resident = resident};
+  chosen.shape.insert(chosen.shape.begin(), rows);
+  return chosen;
+}
+
+int64_t tilefuse::getLongestSummedRow(const Chip &chip) {
+  // A column takes about eight registers.
+  return chip.isCpu() ? 2 * cpuRow : chip.registers / 8 * chip.maxCluster;
+}
+
 RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
-                                        const Schedule &overrides) {
+                                        const Schedule &requested) {
+  // All such work gets the same threads, so that it can share a kernel. A tile
+  // usually takes all the parts of a few columns at once.
+  Schedule overrides = requested;
+  if (work.addsParts)
+    overrides = {.rows = 1,
+                 .columns = 2 * usualShare * usualThreads,
+                 .vector = 4,
+                 .warps = usualThreads / chip.waveSize,
+                 .rowThreads = usualThreads,
+                 .cluster = 1};
   if (chip.isCpu())
-    return scheduleForCpu(work, overrides);
+    return scheduleForCpu(work, work.addsParts ? Schedule() : overrides);
+  if (work.summedBytes)
+    return scheduleForSums(work, chip, overrides);
   RowSharing row(work, chip, overrides);
   RowSchedule chosen;
   chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);

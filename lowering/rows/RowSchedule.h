@@ -23,6 +23,12 @@ struct RowWork {
   int64_t widestBytes = 1, loadedBytes = 0;
   /// The longest chain of reductions, each of which needs the one before.
   unsigned reductions = 0;
+  /// The sum of the elements of the totals that it keeps running sums of. If
+  /// there are any, `rows` counts those that an item loops over, and the tile
+  /// must cover every column dimension that is not blocked.
+  int64_t summedBytes = 0;
+  /// Whether it does no more than add up the parts of totals.
+  bool addsParts = false;
 };
 
 struct RowSchedule {
@@ -31,7 +37,15 @@ struct RowSchedule {
   tile::Index shape;
   /// How many of its elements one thread holds.
   int64_t threadElements;
+  /// Whether a loop over rows loads one tile ahead.
+  bool prefetches = false;
+  /// Whether it loads what all rows share again for each tile, from the cache,
+  /// to spare the registers.
+  bool reloads = false;
 };
+
+/// The most columns for which a kernel can keep running sums.
+int64_t getLongestSummedRow(const tile::Chip &chip);
 
 /// Fills the fields that `overrides` leaves open.
 RowSchedule chooseRowSchedule(const RowWork &work, const tile::Chip &chip,

@@ -178,10 +178,10 @@ func.func @tangled(%x: tensor<?x3x5xf32>) -> tensor<?x5x3xf32> {
 // CHECK: tile.kernel
 // CHECK: scf.for
 // CHECK: tile.load {{.*}} along [1, 2]
-// CHECK: tile.reduce sum {{.*}} -> tensor<1x1x32xf32>
+// CHECK: tile.reduce max {{.*}} -> tensor<1x1x32xf32>
 // CHECK: tile.store
 func.func @leading_axis(%x: tensor<?x512xf32>) -> tensor<512xf32> {
-  %y = fuse.reduce sum %x over [0] : tensor<?x512xf32> -> tensor<512xf32>
+  %y = fuse.reduce max %x over [0] : tensor<?x512xf32> -> tensor<512xf32>
   return %y : tensor<512xf32>
 }
 

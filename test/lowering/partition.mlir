@@ -18,15 +18,15 @@ func.func @rows_and_columns(%x: tensor<?x256xf32>) -> tensor<?x256xf32> {
 }
 
 // Fusing these would leave all the work to one workgroup.
-// RUN: %{check} total_of_row_maxima
-// CHECK-LABEL: func @total_of_row_maxima
+// RUN: %{check} least_row_maximum
+// CHECK-LABEL: func @least_row_maximum
 // CHECK: tile.workspace{{.*}} !tile.view<?xf32
 // CHECK: tile.kernel {{.*}}summary = "fuse.reduce (line [[#@LINE+3]])"
 // CHECK: tile.kernel {{.*}}summary = "fuse.reduce (line [[#@LINE+3]])"
-func.func @total_of_row_maxima(%x: tensor<?x256xf32>) -> tensor<f32> {
+func.func @least_row_maximum(%x: tensor<?x256xf32>) -> tensor<f32> {
   %max = fuse.reduce max %x over [1] : tensor<?x256xf32> -> tensor<?xf32>
-  %total = fuse.reduce sum %max over [0] : tensor<?xf32> -> tensor<f32>
-  return %total : tensor<f32>
+  %least = fuse.reduce min %max over [0] : tensor<?xf32> -> tensor<f32>
+  return %least : tensor<f32>
 }
 
 // Packed operands and a [batch, length, heads * dim] result need no copy.

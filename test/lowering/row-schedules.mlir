@@ -1,8 +1,8 @@
 // The tiles and threads that row kernels get on each target.
 // DEFINE: %{lower} = tilefuse-opt --fuse-decompose --fuse-simplify --fuse-to-tile
 // RUN: sed s/TARGET/sm_90a/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,GPU,HOPPER --implicit-check-not=scf.for
-// RUN: sed s/TARGET/gfx942/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,GPU,AMD,LOOP --implicit-check-not=scf.for
-// RUN: sed s/TARGET/host/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,HOST,LOOP --implicit-check-not=scf.for
+// RUN: sed s/TARGET/gfx942/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,GPU,AMD --implicit-check-not=scf.for
+// RUN: sed s/TARGET/host/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,HOST --implicit-check-not=scf.for
 // RUN: sed 's/TARGET/sm_90a/; s/rows = 4/rows = 4096/' %s | not %{lower} 2>&1 | FileCheck %s --check-prefix=HUGE
 
 // HUGE: error: the schedule gives each thread {{[0-9]+}} elements of a row kernel's tile, but sm_90a allows 512
@@ -13,7 +13,7 @@ module attributes {tile.target = "TARGET"} {
 // ALL-LABEL: func @narrow
 // HOPPER: <rows = 32, columns = 128, vector = 8, warps = 8, row_threads = 8, cluster = 1>
 // AMD: <rows = 32, columns = 128, vector = 8, warps = 4, row_threads = 8, cluster = 1>
-// HOST: <rows = 32, columns = 128>
+// HOST: <rows = 2, columns = 128>
 func.func @narrow(%x: tensor<?x128xbf16>) -> tensor<?x128xbf16> {
   %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<?x128xbf16>
   return %y : tensor<?x128xbf16>
@@ -40,12 +40,12 @@ func.func @padded(%x: tensor<?x1023xf32>) -> tensor<?xf32> {
   return %y : tensor<?xf32>
 }
 
-// Only a cluster holds this row. Other targets read it twice.
+// On a GPU only a cluster holds this row. Without one, it is read twice.
 // ALL-LABEL: func @wide
 // HOPPER: columns = 65536, {{.*}} cluster = {{[248]}}>
-// LOOP: scf.for
+// AMD: scf.for
 // ALL: tile.reduce sum
-// LOOP: scf.for
+// AMD: scf.for
 // ALL: tile.store
 func.func @wide(%x: tensor<?x65536xbf16>) -> tensor<?x65536xbf16> {
   %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<?x65536xbf16>

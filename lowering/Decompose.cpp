@@ -4,11 +4,11 @@
 //   - A reduction has one element type, of at least 32 bits.
 //   - Constants are scalars, and the operands of an op all have its shape.
 //   - No op has fast-math or overflow flags. They would let LLVM erase
-//   roundings
-//     that the graph asks for, or turn a wrapped index into undefined
-//     behaviour.
+//     roundings that the graph asks for, or turn a wrapped index into
+//     undefined behaviour.
 
 #include "dialect/fuse/Ops.h"
+#include "lowering/GraphBuilder.h"
 #include "lowering/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -23,11 +23,11 @@ using fuse::ReduceKind;
 namespace {
 
 /// Builds the replacement of one op.
-class Decomposer {
+class Decomposer : GraphBuilder {
 public:
   /// The new ops' locations name `op`, so that reports can.
   explicit Decomposer(Operation *op)
-      : builder(NameLoc::get(op->getName().getIdentifier(), op->getLoc()), op) {
+      : GraphBuilder(NameLoc::get(op->getName().getIdentifier(), op->getLoc()), op) {
   }
 
   template <typename NormOp>
@@ -38,82 +38,17 @@ public:
   Value decomposeSelect(arith::SelectOp op);
 
 private:
-  template <typename Op, typename... Operands>
-  Value apply(Operands... operands) {
-    return Op::create(builder, operands...);
-  }
-
-  Value constant(Type type, double value);
-  Value convert(Value value, Type elementType);
-  Value broadcast(Value source, ArrayRef<int64_t> along, Value like);
-  Value fill(Value scalar, Value like) { return broadcast(scalar, {}, like); }
-  Value spread(Value reduced, ArrayRef<int64_t> axes, Value like);
-  Value reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes);
   Value countElements(Value input, ArrayRef<int64_t> axes);
   Value mean(Value input, ArrayRef<int64_t> axes);
-
-  ImplicitLocOpBuilder builder;
 };
 
 } // namespace
-
-static SmallVector<int64_t> getOtherAxes(Value tensor, ArrayRef<int64_t> axes) {
-  auto rank = static_cast<int64_t>(fuse::getShape(tensor).size());
-  return llvm::filter_to_vector(llvm::seq(rank), [&](int64_t axis) {
-    return !llvm::is_contained(axes, axis);
-  });
-}
-
-Value Decomposer::constant(Type type, double value) {
-  return apply<arith::ConstantOp>(builder.getFloatAttr(type, value));
-}
-
-/// Between f16 and bf16 is not needed: one side is always the working type.
-Value Decomposer::convert(Value value, Type elementType) {
-  Type from = getElementTypeOrSelf(value);
-  if (from == elementType)
-    return value;
-  auto tensor = dyn_cast<RankedTensorType>(value.getType());
-  Type type = tensor ? tensor.clone(elementType) : elementType;
-  bool widens =
-      from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth();
-  if (from.isFloat())
-    return widens ? apply<arith::ExtFOp>(type, value)
-                  : apply<arith::TruncFOp>(type, value);
-  return widens ? apply<arith::ExtSIOp>(type, value)
-                : apply<arith::TruncIOp>(type, value);
-}
-
-Value Decomposer::broadcast(Value source, ArrayRef<int64_t> along, Value like) {
-  ArrayRef<int64_t> shape = fuse::getShape(like);
-  SmallVector<Value> sizes;
-  for (auto [axis, size] : llvm::enumerate(shape))
-    if (ShapedType::isDynamic(size))
-      sizes.push_back(apply<fuse::DimOp>(builder.getI64Type(), like, axis));
-  return apply<fuse::BroadcastOp>(
-      RankedTensorType::get(shape, getElementTypeOrSelf(source)), source,
-      along.empty() ? nullptr : builder.getDenseI64ArrayAttr(along), sizes);
-}
-
-/// Puts back the axes that a reduction of `like` dropped.
-Value Decomposer::spread(Value reduced, ArrayRef<int64_t> axes, Value like) {
-  return broadcast(reduced, getOtherAxes(like, axes), like);
-}
-
-Value Decomposer::reduce(ReduceKind kind, Value input, ArrayRef<int64_t> axes) {
-  SmallVector<int64_t> shape;
-  for (int64_t axis : getOtherAxes(input, axes))
-    shape.push_back(fuse::getShape(input)[axis]);
-  return apply<fuse::ReduceOp>(
-      RankedTensorType::get(shape, getElementTypeOrSelf(input)), kind, input,
-      axes);
-}
 
 /// A scalar of `input`'s float type.
 Value Decomposer::countElements(Value input, ArrayRef<int64_t> axes) {
   Value count;
   for (int64_t axis : axes) {
-    Value size = apply<fuse::DimOp>(builder.getI64Type(), input, axis);
+    Value size = apply<fuse::DimOp>(getI64Type(), input, axis);
     count = count ? apply<arith::MulIOp>(count, size) : size;
   }
   return apply<arith::SIToFPOp>(getElementTypeOrSelf(input), count);
@@ -169,7 +104,7 @@ Value Decomposer::decomposeSoftmax(fuse::SoftmaxOp op) {
   Type working = fuse::getWorkingType({op.getInput().getType(), op.getType()});
   SmallVector<int64_t> axes = op.getAxes();
   Value x = convert(op.getInput(), working);
-  Value maximum = reduce(ReduceKind::Max, x, axes);
+  Value maximum = markCancelling(reduce(ReduceKind::Max, x, axes));
   Value weights =
       apply<math::ExpOp>(apply<arith::SubFOp>(x, spread(maximum, axes, x)));
   Value sum = reduce(ReduceKind::Sum, weights, axes);
@@ -184,7 +119,7 @@ Value Decomposer::decomposeReduce(fuse::ReduceOp op) {
   if (resultType.isFloat())
     working = fuse::getWorkingType({op.getInput().getType(), resultType});
   else if (resultType.getIntOrFloatBitWidth() < 32)
-    working = builder.getI32Type();
+    working = getI32Type();
 
   Value input = convert(op.getInput(), working);
   Value result = op.getKind() == ReduceKind::Mean

@@ -12,6 +12,7 @@ namespace tilefuse {
 // On graphs.
 std::unique_ptr<mlir::Pass> createDecomposePass();
 std::unique_ptr<mlir::Pass> createSimplifyPass();
+std::unique_ptr<mlir::Pass> createDifferentiatePass();
 std::unique_ptr<mlir::Pass> createFuseToTilePass(unsigned variant = 0);
 
 // On kernels for a GPU.

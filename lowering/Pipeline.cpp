@@ -53,6 +53,7 @@ void tilefuse::registerPasses() {
   for (PassFactory create :
        llvm::concat<const PassFactory>(graphPasses, kernelPasses))
     registerPass(create);
+  registerPass(createDifferentiatePass);
   registerPass([] { return createFuseToTilePass(); });
   PassPipelineRegistration<>("tilefuse-lower",
                              "The whole pipeline, for the first variant",

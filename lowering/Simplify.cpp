@@ -6,9 +6,12 @@
 // Afterwards fuse.dim only measures arguments, so asking for the size of a
 // tensor never counts as a use of its elements.
 
+#include "lowering/Simplify.h"
+
 #include "dialect/fuse/Graph.h"
 #include "dialect/fuse/Ops.h"
 #include "dialect/fuse/Sizes.h"
+#include "lowering/GraphBuilder.h"
 #include "lowering/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -20,31 +23,6 @@
 
 using namespace mlir;
 using namespace tilefuse;
-using fuse::Size;
-
-static Value materialize(ImplicitLocOpBuilder &builder, func::FuncOp graph,
-                         const Size &size) {
-  if (std::optional<int64_t> constant = size.getConstant())
-    return arith::ConstantIntOp::create(builder, *constant, 64);
-  if (size.getKind() == Size::Kind::Dimension)
-    return fuse::DimOp::create(builder, builder.getI64Type(),
-                               graph.getArgument(size.getArgument()),
-                               size.getAxis());
-  Value lhs = materialize(builder, graph, size.getLhs());
-  Value rhs = materialize(builder, graph, size.getRhs());
-  switch (size.getKind()) {
-  case Size::Kind::Add:
-    return arith::AddIOp::create(builder, lhs, rhs);
-  case Size::Kind::Multiply:
-    return arith::MulIOp::create(builder, lhs, rhs);
-  case Size::Kind::FloorDivide:
-    return arith::FloorDivSIOp::create(builder, lhs, rhs);
-  case Size::Kind::Min:
-    return arith::MinSIOp::create(builder, lhs, rhs);
-  default:
-    return arith::MaxSIOp::create(builder, lhs, rhs);
-  }
-}
 
 static Value foldScalarConstants(Operation *op) {
   if (!fuse::isElementwise(op) || !op->getResult(0).getType().isIntOrFloat())
@@ -120,9 +98,7 @@ static Value foldIdentity(Operation *op, const fuse::Sizes &sizes) {
 static Value fold(Operation *op, const fuse::Sizes &sizes) {
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case([&](fuse::DimOp dim) {
-        ImplicitLocOpBuilder builder(op->getLoc(), op);
-        return materialize(builder, op->getParentOfType<func::FuncOp>(),
-                           sizes.getShape(dim.getSource())[dim.getAxis()]);
+        return GraphBuilder(op->getLoc(), op).size(sizes.getShape(dim.getSource())[dim.getAxis()]);
       })
       .Case<fuse::TransposeOp, fuse::ReshapeOp, fuse::BroadcastOp>(
           [&](auto shapeOp) {
@@ -138,7 +114,7 @@ static Value fold(Operation *op, const fuse::Sizes &sizes) {
       .Default(foldScalarConstants);
 }
 
-static void eraseUnusedOps(Block &block) {
+void tilefuse::eraseUnusedOps(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block))) {
     if (isOpTriviallyDead(&op)) {
       op.erase();
@@ -147,6 +123,22 @@ static void eraseUnusedOps(Block &block) {
     for (Region &region : op.getRegions())
       llvm::for_each(region, eraseUnusedOps);
   }
+}
+
+LogicalResult tilefuse::simplify(func::FuncOp graph) {
+    FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
+    if (failed(sizes))
+      return failure();
+    // Folds make no new tensors, so one analysis serves them all.
+    graph.getBody().walk([&](Operation *op) {
+      if (Value replacement = fold(op, *sizes))
+        op->getResult(0).replaceAllUsesWith(replacement);
+    });
+    eraseUnusedOps(graph.front());
+    IRRewriter rewriter(graph.getContext());
+    DominanceInfo dominance(graph);
+    eliminateCommonSubExpressions(rewriter, dominance, graph);
+return success();
 }
 
 namespace {
@@ -162,19 +154,8 @@ struct SimplifyPass : PassWrapper<SimplifyPass, OperationPass<func::FuncOp>> {
   }
 
   void runOnOperation() override {
-    func::FuncOp graph = getOperation();
-    FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
-    if (failed(sizes))
-      return signalPassFailure();
-    // Folds make no new tensors, so one analysis serves them all.
-    graph.getBody().walk([&](Operation *op) {
-      if (Value replacement = fold(op, *sizes))
-        op->getResult(0).replaceAllUsesWith(replacement);
-    });
-    eraseUnusedOps(graph.front());
-    IRRewriter rewriter(&getContext());
-    DominanceInfo dominance(graph);
-    eliminateCommonSubExpressions(rewriter, dominance, graph);
+    if (failed(simplify(getOperation())))
+      signalPassFailure();
   }
 };
 } // namespace

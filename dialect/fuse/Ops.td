@@ -380,6 +380,35 @@ def Fuse_GatherOp : Fuse_Op<"gather"> {
   }];
 }
 
+def Fuse_ScatterAddOp : Fuse_Op<"scatter_add"> {
+  let summary = "Sums values into the positions that a tensor of indices names";
+  let description = [{
+    The reverse of `fuse.gather`, and its gradient. The result starts as zeros,
+    and each slice of the updates is added at its index on the chosen axis. An
+    index outside the axis is dropped. Every run gives the same bits.
+
+    - The updates are f32 or f64. Their shape is the result's, with the chosen
+      axis replaced by all the axes of the indices.
+    - `sizes` has one size value (see `fuse.dim`) for each `?` of the result.
+
+    ```mlir
+    func.func @example(%rows: tensor<?x64xf32>, %ids: tensor<?xi64>) -> tensor<1000x64xf32> {
+      %table = fuse.scatter_add %rows[%ids] along 0
+          : tensor<?x64xf32>, tensor<?xi64> -> tensor<1000x64xf32>
+      return %table : tensor<1000x64xf32>
+    }
+    ```
+  }];
+  let arguments = (ins
+    RankedTensorOf<[F32, F64]>:$updates, Fuse_IndexTensor:$indices,
+    I64Attr:$axis, Variadic<I64>:$sizes);
+  let results = (outs RankedTensorOf<[F32, F64]>:$result);
+  let assemblyFormat = [{
+    $updates `[` $indices `]` `along` $axis (`sizes` `(` $sizes^ `)`)? attr-dict
+    `:` type($updates) `,` type($indices) `->` type($result)
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Attention
 //===----------------------------------------------------------------------===//

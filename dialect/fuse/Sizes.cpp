@@ -111,7 +111,9 @@ private:
   void visitTranspose(TransposeOp op);
   void visitSlice(SliceOp op);
   void visitConcat(ConcatOp op);
+  SizeList getGatheredShape(Value table, Value indices, int64_t axis) const;
   void visitGather(GatherOp op);
+  void visitScatterAdd(ScatterAddOp op);
   /// Gives the batch, heads and length of the queries.
   SizeList visitHeads(Value query, Value key, Value value);
   void visitAttention(AttentionOp op);
@@ -373,12 +375,25 @@ void SizeInference::visitConcat(ConcatOp op) {
   define(op, std::move(shape));
 }
 
+SizeList SizeInference::getGatheredShape(Value table, Value indices,
+                                         int64_t axis) const {
+  SizeList shape = shapeOf(table);
+  SizeList picked = shapeOf(indices);
+  shape.insert(shape.erase(shape.begin() + axis), picked.begin(), picked.end());
+  return shape;
+}
+
 void SizeInference::visitGather(GatherOp op) {
-  SizeList shape = shapeOf(op.getSource());
-  SizeList indices = shapeOf(op.getIndices());
-  shape.insert(shape.erase(shape.begin() + op.getAxisAttr().getInt()),
-               indices.begin(), indices.end());
-  define(op, std::move(shape));
+  define(op, getGatheredShape(op.getSource(), op.getIndices(),
+                              op.getAxisAttr().getInt()));
+}
+
+void SizeInference::visitScatterAdd(ScatterAddOp op) {
+  define(op, buildShape(op, op.getSizes()));
+  for (auto [size, expected] : llvm::zip(
+           shapeOf(op.getUpdates()),
+           getGatheredShape(op, op.getIndices(), op.getAxisAttr().getInt())))
+    requireEqual(size, expected);
 }
 
 SizeList SizeInference::visitHeads(Value queries, Value keys, Value values) {
@@ -448,6 +463,7 @@ void SizeInference::visit(Operation *op) {
       .Case([&](SliceOp slice) { visitSlice(slice); })
       .Case([&](ConcatOp concat) { visitConcat(concat); })
       .Case([&](GatherOp gather) { visitGather(gather); })
+      .Case([&](ScatterAddOp scatter) { visitScatterAdd(scatter); })
       .Case([&](AttentionOp attention) { visitAttention(attention); })
       .Case([&](AttentionGradientOp gradient) {
         visitAttentionGradient(gradient);

@@ -295,14 +295,29 @@ LogicalResult ConcatOp::verify() {
   return verifyMovedResult(*this, shape);
 }
 
+static Shape getGatheredShape(Value table, Value indices, int64_t axis) {
+  Shape shape(getShape(table).take_front(axis));
+  llvm::append_range(shape, getShape(indices));
+  llvm::append_range(shape, getShape(table).drop_front(axis + 1));
+  return shape;
+}
+
 LogicalResult GatherOp::verify() {
   int64_t axis = getAxisAttr().getInt();
   if (failed(verifyAxis(*this, axis, getSource())))
     return failure();
-  Shape shape(getShape(getSource()).take_front(axis));
-  llvm::append_range(shape, getShape(getIndices()));
-  llvm::append_range(shape, getShape(getSource()).drop_front(axis + 1));
-  return verifyMovedResult(*this, shape);
+  return verifyMovedResult(*this,
+                           getGatheredShape(getSource(), getIndices(), axis));
+}
+
+LogicalResult ScatterAddOp::verify() {
+  int64_t axis = getAxisAttr().getInt();
+  if (failed(verifyAxis(*this, axis, getResult())) ||
+      failed(verifySizeCount(*this, getSizes())))
+    return failure();
+  return verifyType(*this, "updates", getUpdates(),
+                    getGatheredShape(getResult(), getIndices(), axis),
+                    getType().getElementType());
 }
 
 //===----------------------------------------------------------------------===//

@@ -105,6 +105,9 @@ Shape driver::inferShape(Operation *op, const Frame &frame) {
         shape.insert(shape.erase(&shape[gather.getAxis()]), indices.begin(),
                      indices.end());
       })
+      .Case([&](fuse::ScatterAddOp scatter) {
+        shape = fillSizes(result, scatter.getSizes(), frame);
+      })
       .Case([&](fuse::ReduceOp reduce) {
         for (int64_t axis : llvm::reverse(reduce.getAxes()))
           shape.erase(&shape[axis]);
@@ -113,6 +116,24 @@ Shape driver::inferShape(Operation *op, const Frame &frame) {
         shape.back() = frame[attention.getValue()].shape.back();
       });
   return shape;
+}
+
+static void scatter(fuse::ScatterAddOp op, const Frame &frame, Array &result) {
+  const Array &updates = frame[op.getUpdates()];
+  const Array &indices = frame[op.getIndices()];
+  const ElementType &rounding = frame.getRounding(op.getType());
+  uint64_t axis = op.getAxis();
+  auto length = static_cast<uint64_t>(result.shape[axis]);
+  size_t inner = countElements(ArrayRef(result.shape).drop_front(axis + 1));
+  for (auto [from, update] : llvm::enumerate(updates.elements)) {
+    size_t slice = from / inner;
+    auto index = static_cast<uint64_t>(indices[slice % indices.size()].integer);
+    if (index >= length)
+      continue;
+    size_t to = (slice / indices.size() * length + index) * inner + from % inner;
+    double &sum = result.elements[to].real;
+    sum = rounding.round(sum + update.real);
+  }
 }
 
 Array driver::evaluateShapeOp(Operation *op, const Frame &frame) {
@@ -135,6 +156,7 @@ Array driver::evaluateShapeOp(Operation *op, const Frame &frame) {
   Shape from(source.shape.size());
   llvm::TypeSwitch<Operation *>(op)
       .Case([&](fuse::ReshapeOp) { result.elements = source.elements; })
+      .Case([&](fuse::ScatterAddOp add) { scatter(add, frame, result); })
       .Case([&](fuse::BroadcastOp broadcast) {
         Shape axes = broadcast.getAxes();
         fill([&](Position to) {

@@ -1,0 +1,115 @@
+#include "lowering/GraphBuilder.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using fuse::Size;
+
+SmallVector<int64_t> tilefuse::getOtherAxes(Value tensor,
+                                            ArrayRef<int64_t> axes) {
+  auto rank = static_cast<int64_t>(fuse::getShape(tensor).size());
+  return llvm::filter_to_vector(llvm::seq(rank), [&](int64_t axis) {
+    return !llvm::is_contained(axes, axis);
+  });
+}
+
+Value GraphBuilder::constant(Type type, double value) {
+  return apply<arith::ConstantOp>(getFloatAttr(type, value));
+}
+
+Value GraphBuilder::size(const Size &formula) {
+  if (std::optional<int64_t> constant = formula.getConstant())
+    return arith::ConstantIntOp::create(*this, *constant, 64);
+  if (formula.getKind() == Size::Kind::Dimension) {
+    auto graph = getBlock()->getParent()->getParentOfType<func::FuncOp>();
+    return apply<fuse::DimOp>(getI64Type(),
+                              graph.getArgument(formula.getArgument()),
+                              formula.getAxis());
+  }
+  Value lhs = size(formula.getLhs());
+  Value rhs = size(formula.getRhs());
+  switch (formula.getKind()) {
+  case Size::Kind::Add:
+    return apply<arith::AddIOp>(lhs, rhs);
+  case Size::Kind::Multiply:
+    return apply<arith::MulIOp>(lhs, rhs);
+  case Size::Kind::FloorDivide:
+    return apply<arith::FloorDivSIOp>(lhs, rhs);
+  case Size::Kind::Min:
+    return apply<arith::MinSIOp>(lhs, rhs);
+  default:
+    return apply<arith::MaxSIOp>(lhs, rhs);
+  }
+}
+
+SmallVector<Value> GraphBuilder::measure(Value tensor) {
+  SmallVector<Value> sizes;
+  for (auto [axis, size] : llvm::enumerate(fuse::getShape(tensor)))
+    if (ShapedType::isDynamic(size))
+      sizes.push_back(apply<fuse::DimOp>(getI64Type(), tensor, axis));
+  return sizes;
+}
+
+Value GraphBuilder::convert(Value value, Type elementType) {
+  Type from = getElementTypeOrSelf(value);
+  if (from == elementType)
+    return value;
+  // No one op leads from f16 to bf16 or back.
+  if (from.getIntOrFloatBitWidth() == elementType.getIntOrFloatBitWidth())
+    return convert(widen(value), elementType);
+  auto tensor = dyn_cast<RankedTensorType>(value.getType());
+  Type type = tensor ? tensor.clone(elementType) : elementType;
+  bool widens =
+      from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth();
+  if (from.isFloat())
+    return widens ? apply<arith::ExtFOp>(type, value)
+                  : apply<arith::TruncFOp>(type, value);
+  return widens ? apply<arith::ExtSIOp>(type, value)
+                : apply<arith::TruncIOp>(type, value);
+}
+
+Value GraphBuilder::widen(Value value) {
+  return convert(value, fuse::getWorkingType(value.getType()));
+}
+
+Value GraphBuilder::broadcast(Value source, Axes along, Value like) {
+  return apply<fuse::BroadcastOp>(
+      RankedTensorType::get(fuse::getShape(like), getElementTypeOrSelf(source)),
+      source, along.empty() ? nullptr : getDenseI64ArrayAttr(along),
+      measure(like));
+}
+
+Value GraphBuilder::fill(Value scalar, Value like) {
+  return isa<TensorType>(like.getType()) ? broadcast(scalar, {}, like) : scalar;
+}
+
+Value GraphBuilder::spread(Value reduced, Axes axes, Value like) {
+  return broadcast(reduced, getOtherAxes(like, axes), like);
+}
+
+Value GraphBuilder::reduce(fuse::ReduceKind kind, Value input, Axes axes) {
+  SmallVector<int64_t> shape;
+  for (int64_t axis : getOtherAxes(input, axes))
+    shape.push_back(fuse::getShape(input)[axis]);
+  return apply<fuse::ReduceOp>(
+      RankedTensorType::get(shape, getElementTypeOrSelf(input)), kind, input,
+      axes);
+}
+
+Value GraphBuilder::transposeBack(fuse::TransposeOp op, Value tensor) {
+  return apply<fuse::TransposeOp>(
+      op.getSource().getType().clone(getElementTypeOrSelf(tensor)), tensor,
+      invertPermutationVector(op.getOrder()));
+}
+
+Value GraphBuilder::markCancelling(Value value) {
+  value.getDefiningOp()->setAttr(cancelsAttribute, getUnitAttr());
+  return value;
+}
+
+Term Term::constant(double number) const {
+  Value scalar = builder->constant(getElementTypeOrSelf(value), number);
+  return {*builder, builder->fill(scalar, value)};
+}

@@ -1,0 +1,118 @@
+#include "lowering/gradient/Sweep.h"
+
+#include "dialect/fuse/Graph.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::gradient;
+
+static bool holdsFloats(Value value) {
+  return getElementTypeOrSelf(value).isFloat();
+}
+
+/// Whether the op's result is constant between jumps, or has no effect.
+static bool stopsGradient(Operation &op) {
+  return op.hasAttr(cancelsAttribute) ||
+         isa<fuse::DimOp, arith::CmpFOp, arith::CmpIOp, arith::FPToSIOp,
+             arith::FPToUIOp, math::FloorOp, math::CeilOp, math::RoundOp,
+             math::RoundEvenOp, math::TruncOp, math::IsFiniteOp, math::IsInfOp,
+             math::IsNaNOp, math::IsNormalOp>(op);
+}
+
+SmallVector<Value> Activity::getCaptures(Region &region) const {
+  SetVector<Value> captures;
+  getUsedValuesDefinedAbove(region, captures);
+  return llvm::filter_to_vector(captures, [&](Value captured) {
+    return contains(captured) && holdsFloats(captured);
+  });
+}
+
+bool Activity::hasActiveInput(Operation &op) const {
+  return op
+      .walk([&](Operation *inner) {
+        bool found = llvm::any_of(inner->getOperands(),
+                                  [&](Value used) { return contains(used); });
+        return found ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+// The bits of an active float are active too, so that a path through them ends
+// in an error, where it would otherwise pass for a gradient of zero.
+void Activity::propagate(Block &block) {
+  for (Operation &op : block)
+    if (!stopsGradient(op) && hasActiveInput(op))
+      active.insert_range(op.getResults());
+}
+
+void Sweep::add(Value value, Value contribution) {
+  if (activity.contains(value) && holdsFloats(value))
+    contributions[value].push_back(contribution);
+}
+
+Value Sweep::sum(ArrayRef<Value> terms) {
+  if (terms.size() <= 1)
+    return terms.empty() ? Value() : terms.front();
+  Type working = fuse::getWorkingType(ValueRange(terms));
+  Term total(builder, builder.convert(terms.front(), working));
+  for (Value term : terms.drop_front())
+    total = total + builder.convert(term, working);
+  return total;
+}
+
+Value Sweep::getGradient(Value value) {
+  return sum(contributions.lookup(value));
+}
+
+Value Sweep::getRoundedGradient(Value value) {
+  Type type = getElementTypeOrSelf(value);
+  if (Value gradient = getGradient(value))
+    return builder.convert(gradient, type);
+  return builder.broadcast(builder.constant(type, 0), {}, value);
+}
+
+LogicalResult Sweep::refuse(Operation *op) const {
+  // An active integer comes from a bitcast, which is then the op to blame.
+  while (!isa<arith::BitcastOp>(op) || !holdsFloats(op->getOperand(0))) {
+    auto operands = op->getOperands();
+    auto bits = llvm::find_if(operands, [&](Value operand) {
+      return activity.contains(operand) && !holdsFloats(operand);
+    });
+    if (bits == operands.end())
+      break;
+    op = (*bits).getDefiningOp();
+  }
+  return emitError(op->getLoc())
+         << "'" << op->getName()
+         << "' cannot be differentiated, but lies between an argument whose "
+            "gradient is wanted and a result that receives one";
+}
+
+LogicalResult Sweep::visit(Operation *op) {
+  if (auto attention = dyn_cast<fuse::AttentionOp>(op))
+    return visitAttention(attention);
+  if (op->getNumResults() != 1)
+    return refuse(op);
+  Value gradient = getGradient(op->getResult(0));
+  if (auto difference = dyn_cast<arith::SubFOp>(op);
+      difference && visitCentring(difference, gradient))
+    return success();
+  return fuse::isElementwise(op) ? visitElementwise(op, gradient)
+                                 : visitTensorOp(op, gradient);
+}
+
+LogicalResult Sweep::run(ArrayRef<Operation *> ops) {
+  for (Operation *op : llvm::reverse(ops)) {
+    if (llvm::none_of(op->getResults(), [&](Value result) {
+          return contributions.contains(result);
+        }))
+      continue;
+    builder.setLoc(op->getLoc());
+    if (failed(visit(op)))
+      return failure();
+  }
+  return success();
+}

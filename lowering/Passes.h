@@ -10,6 +10,7 @@
 namespace tilefuse {
 
 // On graphs.
+std::unique_ptr<mlir::Pass> createExpandDropoutPass();
 std::unique_ptr<mlir::Pass> createDecomposePass();
 std::unique_ptr<mlir::Pass> createSimplifyPass();
 std::unique_ptr<mlir::Pass> createDifferentiatePass();

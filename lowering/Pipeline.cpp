@@ -12,6 +12,7 @@ namespace {
 using PassFactory = std::unique_ptr<Pass> (*)();
 
 const std::initializer_list<PassFactory> graphPasses = {
+    tilefuse::createExpandDropoutPass,
     tilefuse::createDecomposePass,
     tilefuse::createSimplifyPass,
 };

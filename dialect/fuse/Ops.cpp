@@ -13,26 +13,37 @@ using Operand = OpAsmParser::UnresolvedOperand;
 // Norms: `epsilon(1.0e-5)` or `epsilon(%e : f32)`, and `type [-> type]`
 //===----------------------------------------------------------------------===//
 
-static ParseResult parseEpsilon(OpAsmParser &parser, FloatAttr &literal,
-                                std::optional<Operand> &operand, Type &type) {
+static ParseResult parseNumber(OpAsmParser &parser, StringRef role,
+                               StringRef example, FloatAttr &literal,
+                               std::optional<Operand> &operand, Type &type) {
   Operand value;
   OptionalParseResult parsed = parser.parseOptionalOperand(value);
   if (parsed.has_value()) {
     operand = value;
     return failure(failed(*parsed) || parser.parseColonType(type));
   }
-  double epsilon = 0;
+  double number = 0;
   SMLoc location = parser.getCurrentLocation();
   bool isNegative = succeeded(parser.parseOptionalMinus());
   // MLIR reads "1e-5" as the integer 1, and its own message does not help.
   if (int64_t whole = 0; parser.parseOptionalInteger(whole).has_value())
-    return parser.emitError(
-        location, "needs an epsilon with a decimal point, such as 1.0e-5");
-  if (parser.parseFloat(epsilon))
+    return parser.emitError(location, "needs ")
+           << role << " with a decimal point, such as " << example;
+  if (parser.parseFloat(number))
     return failure();
-  literal =
-      parser.getBuilder().getF64FloatAttr(isNegative ? -epsilon : epsilon);
+  literal = parser.getBuilder().getF64FloatAttr(isNegative ? -number : number);
   return success();
+}
+
+static ParseResult parseEpsilon(OpAsmParser &parser, FloatAttr &literal,
+                                std::optional<Operand> &operand, Type &type) {
+  return parseNumber(parser, "an epsilon", "1.0e-5", literal, operand, type);
+}
+
+static ParseResult parseProbability(OpAsmParser &parser, FloatAttr &literal,
+                                    std::optional<Operand> &operand,
+                                    Type &type) {
+  return parseNumber(parser, "a probability", "0.0", literal, operand, type);
 }
 
 static void printEpsilon(OpAsmPrinter &printer, Operation *, FloatAttr literal,
@@ -42,6 +53,8 @@ static void printEpsilon(OpAsmPrinter &printer, Operation *, FloatAttr literal,
   else
     printer.printFloat(literal.getValue());
 }
+
+static constexpr auto &printProbability = printEpsilon;
 
 static ParseResult parseSameOrNewType(OpAsmParser &parser, Type &input,
                                       Type &result) {

@@ -33,6 +33,21 @@ def Fuse_FloatTensor : RankedTensorOf<[Fuse_Float]>;
 def Fuse_IndexTensor : RankedTensorOf<[Fuse_Index]>;
 def Fuse_NumberTensor : RankedTensorOf<[Fuse_Float, Fuse_Index]>;
 
+def Fuse_Counter : AnyTypeOf<[I64, 0DTensorOf<[I64]>], "i64 or tensor<i64>">;
+
+// What fuse.dropout and fuse.attention share. Dropout.h reads it.
+defvar Fuse_DropoutArguments = (ins
+  Optional<Fuse_Float>:$dynamic_probability,
+  OptionalAttr<F64Attr>:$static_probability,
+  Optional<Fuse_Counter>:$seed, Optional<Fuse_Counter>:$offset);
+defvar Fuse_Probability = [{
+  custom<Probability>($static_probability, $dynamic_probability,
+                      type($dynamic_probability))}];
+defvar Fuse_SeedAndOffset = [{
+  (`seed` `(` $seed^ `:` type($seed) `)`)?
+  (`offset` `(` $offset^ `:` type($offset) `)`)?
+}];
+
 def Fuse_ReduceKind : I32EnumAttr<"ReduceKind", "sum, mean, max or min", [
     I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Mean", 1, "mean">,
     I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Min", 3, "min">]> {
@@ -164,6 +179,35 @@ def Fuse_ReduceOp : Fuse_Op<"reduce"> {
   let assemblyFormat = [{
     $kind $input `over` $axes attr-dict `:` type($input) `->` type($result)
   }];
+}
+
+//===----------------------------------------------------------------------===//
+// Dropout
+//===----------------------------------------------------------------------===//
+
+def Fuse_DropoutOp : Fuse_Op<"dropout", [AttrSizedOperandSegments,
+    AllTypesMatch<["input", "result"]>]> {
+  let summary = "Sets random elements to zero";
+  let description = [{
+    Makes each element zero with the given probability, and multiplies the
+    others by `1 / (1 - probability)`. The op works in f32, or in f64 for f64,
+    and rounds once. [Dropout](dropout.md) says how the mask is drawn.
+
+    - `probability` is a literal from 0.0 to 1.0, or a float scalar.
+    - `seed` and the optional `offset` are each an i64 or a `tensor<i64>`.
+
+    ```mlir
+    func.func @example(%x: tensor<?x768xbf16>, %seed: i64, %step: i64) -> tensor<?x768xbf16> {
+      %y = fuse.dropout %x probability(0.1) seed(%seed : i64) offset(%step : i64)
+          : tensor<?x768xbf16>
+      return %y : tensor<?x768xbf16>
+    }
+    ```
+  }];
+  let arguments = !con((ins Fuse_FloatTensor:$input), Fuse_DropoutArguments);
+  let results = (outs Fuse_FloatTensor:$result);
+  let assemblyFormat = !strconcat("$input `probability` `(`", Fuse_Probability,
+      "`)`", Fuse_SeedAndOffset, "attr-dict `:` type($input)");
 }
 
 //===----------------------------------------------------------------------===//
@@ -413,7 +457,8 @@ def Fuse_ScatterAddOp : Fuse_Op<"scatter_add"> {
 // Attention
 //===----------------------------------------------------------------------===//
 
-def Fuse_AttentionOp : Fuse_Op<"attention", [AttrSizedResultSegments,
+def Fuse_AttentionOp : Fuse_Op<"attention", [
+    AttrSizedOperandSegments, AttrSizedResultSegments,
     DeclareOpInterfaceMethods<OpAsmOpInterface, ["getAsmBlockArgumentNames"]>]> {
   let summary = "Scaled dot-product attention with score and mask regions";
   let description = [{
@@ -437,6 +482,8 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [AttrSizedResultSegments,
     - The heads are a multiple of the key heads. Neighbouring query heads share
       a key head.
     - `scale` is by default one over the square root of the QK dimension.
+    - `dropout(0.1) seed(%seed : i64) offset(%step : i64)`, after any `scale`,
+      applies `fuse.dropout` to the probabilities, after the softmax.
 
     Both regions are optional. `score(%score, %batch, %head, %query, %key)`
     yields a new score from the scaled one. `mask(%batch, %head, %query, %key)`
@@ -463,9 +510,9 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [AttrSizedResultSegments,
     }
     ```
   }];
-  let arguments = (ins
+  let arguments = !con((ins
     Fuse_FloatTensor:$query, Fuse_FloatTensor:$key, Fuse_FloatTensor:$value,
-    Optional<Fuse_Float>:$scale);
+    Optional<Fuse_Float>:$scale), Fuse_DropoutArguments);
   // Passes alone add `statistics` and `weight`. The first is [batch, heads,
   // length, 2], for fuse.attention_gradient to read. The second takes positions
   // and yields a factor for each probability, after the softmax.
@@ -473,12 +520,13 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [AttrSizedResultSegments,
                       Optional<Fuse_FloatTensor>:$statistics);
   let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask,
                         MaxSizedRegion<1>:$weight);
-  let assemblyFormat = [{
+  let assemblyFormat = !strconcat([{
     $query `,` $key `,` $value (`scale` `(` $scale^ `:` type($scale) `)`)?
+    (`dropout` `(` }], Fuse_Probability, "^ `)`)?", Fuse_SeedAndOffset, [{
     attr-dict `:` type($query) `,` type($key) `,` type($value) `->`
     type($output) (`,` type($lse)^)? (`statistics` type($statistics)^)?
     `` custom<AttentionRegions>($score, $mask, $weight, ref(type($query)))
-  }];
+  }]);
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     static constexpr int64_t maxHeadDimension = 1024;

@@ -1,6 +1,7 @@
 // What each fuse op requires of its types and attributes. Requirements on sizes
 // that types write as `?` are in Sizes.cpp.
 
+#include "dialect/fuse/Dropout.h"
 #include "dialect/fuse/Graph.h"
 #include "dialect/fuse/Ops.h"
 
@@ -368,6 +369,9 @@ LogicalResult AttentionOp::verify() {
   if (getScale() && getScale().getType() != getScoreType())
     return emitOpError("needs a scale of type ")
            << getScoreType() << ", but has " << getScale().getType();
+  if (auto dropout = Dropout::of(*this);
+      dropout && failed(dropout->verify(*this)))
+    return failure();
 
   if (getLse() && failed(verifyType(*this, "log-sum-exp", getLse(),
                                     query.drop_back(), getScoreType())))

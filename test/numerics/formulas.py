@@ -62,7 +62,7 @@ class Position:
         self.query_length, self.key_length = queries, keys
 
 
-def attention(q, k, v, *, scale=None, score=None, mask=None, round_scores=True):
+def attention(q, k, v, *, scale=None, score=None, mask=None, weight=None, round_scores=True):
     """Returns the output and the log-sum-exp. Keys that no query sees have no effect."""
     score_type = q.dtype if round_scores else widen(q).dtype
     k, v = (tensor.repeat_interleave(q.shape[1] // max(k.shape[1], 1), 1) for tensor in (k, v))
@@ -77,4 +77,6 @@ def attention(q, k, v, *, scale=None, score=None, mask=None, round_scores=True):
         v = v.masked_fill(~visible.any(2)[..., None], 0)
     log_sum_exp = widen(scores).logsumexp(-1)
     weights = widen(scores).softmax(-1).masked_fill(log_sum_exp.isneginf()[..., None], 0)
+    if weight is not None:
+        weights = weights * weight.to(weights.dtype)
     return product(weights.to(v.dtype), v), log_sum_exp

@@ -9,6 +9,7 @@ import torch
 from formulas import attention, layer_norm, read, rms_norm, softmax, widen
 from harness import check
 from layouts import normal
+from masks import factors
 from torch.nn import functional
 from variants import is_causal
 
@@ -145,6 +146,18 @@ def _attention_block(qkv, memory_k, memory_v, residual, weight):
     both = attention(q, k, v, mask=is_causal)[0] + attention(q, memory_k, memory_v)[0]
     total = residual + both.transpose(1, 2).flatten(2)
     return layer_norm(total, weight), total
+
+
+@example((9,), (9,), (), (), 1, 2)
+def _dropout_add_layer_norm(x, residual, weight, bias, seed, step):
+    total = (x * factors(x.shape, 0.1, seed, step)).to(x.dtype) + residual
+    return layer_norm(total, weight, bias), total
+
+
+@example((1, 2, 150), (1, 1, 170), (1, 1, 170), 1, torch.tensor(2))
+def _dropout_attention(q, k, v, seed, step):
+    weight = factors((*q.shape[:3], k.shape[2]), 0.2, seed, int(step))
+    return attention(q, k, v, mask=is_causal, weight=weight)[0]
 
 
 def draw_argument(parameter, given):

@@ -1,5 +1,6 @@
 // Attention, one query at a time. A region is evaluated for all keys at once.
 
+#include "tools/tilefuse/interpreter/Dropout.h"
 #include "tools/tilefuse/interpreter/Frame.h"
 
 #include "llvm/Support/Parallel.h"
@@ -79,6 +80,8 @@ static std::pair<Array, Array> attend(fuse::AttentionOp op,
   const ElementType &weightType =
       frame.precision == Precision::Baseline ? outputType : ElementType::f64;
 
+  DropoutMask dropout(op, frame);
+
   llvm::parallelFor(0, lse.size(), [&](size_t row) {
     Query query(row, scoreShape);
     int64_t keyHead = query.head / (queries.shape[1] / keys.shape[1]);
@@ -108,7 +111,9 @@ static std::pair<Array, Array> attend(fuse::AttentionOp op,
     for (size_t key : visible) {
       Real weight = std::exp(static_cast<Real>(scores[key].real - maximum));
       total += weight;
-      weight = weightType.round(weight);
+      bool isKept = dropout.keeps(
+          {query.batch, query.head, query.position, static_cast<int64_t>(key)});
+      weight = weightType.round(weight * (isKept ? dropout.factor : 0));
       const Number *v = &values.elements[(firstKey + key) * width];
       for (size_t i = 0; i < width; ++i)
         sums[i] += static_cast<Real>(weight * v[i].real);

@@ -1,6 +1,7 @@
 #include "tools/tilefuse/interpreter/Frame.h"
 
 #include "dialect/fuse/Graph.h"
+#include "tools/tilefuse/interpreter/Dropout.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -19,6 +20,8 @@ static void evaluate(Operation *op, Frame &frame) {
   } else if (isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp,
                  fuse::ReduceOp>(op)) {
     result = evaluateReduction(op, frame);
+  } else if (auto dropout = dyn_cast<fuse::DropoutOp>(op)) {
+    result = evaluateDropout(dropout, frame);
   } else if (fuse::isElementwise(op) ||
              isa<arith::ConstantOp, fuse::DimOp>(op)) {
     result = evaluateElementwise(op, frame);

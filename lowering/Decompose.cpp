@@ -1,6 +1,7 @@
 // Rewrites a graph so that later passes meet each idea in one form only:
 //
 //   - Norms, softmax and means become sums, maxima and arithmetic.
+//   - Attention's sinks become a factor on its output.
 //   - A reduction has one element type, of at least 32 bits.
 //   - Constants are scalars, and the operands of an op all have its shape.
 //   - No op has fast-math or overflow flags. They would let LLVM erase
@@ -27,8 +28,8 @@ class Decomposer : GraphBuilder {
 public:
   /// The new ops' locations name `op`, so that reports can.
   explicit Decomposer(Operation *op)
-      : GraphBuilder(NameLoc::get(op->getName().getIdentifier(), op->getLoc()), op) {
-  }
+      : GraphBuilder(NameLoc::get(op->getName().getIdentifier(), op->getLoc()),
+                     op) {}
 
   template <typename NormOp>
   Value decomposeNorm(NormOp op);
@@ -36,6 +37,7 @@ public:
   Value decomposeReduce(fuse::ReduceOp op);
   Value decomposeConstant(arith::ConstantOp op);
   Value decomposeSelect(arith::SelectOp op);
+  void decomposeSinks(fuse::AttentionOp op);
 
 private:
   Value countElements(Value input, ArrayRef<int64_t> axes);
@@ -157,6 +159,38 @@ Value Decomposer::decomposeSelect(arith::SelectOp op) {
                                 op.getTrueValue(), op.getFalseValue());
 }
 
+/// A sink adds one term to each row's sum of exponentials, so the output
+/// shrinks by the share that the keys have in the new sum.
+void Decomposer::decomposeSinks(fuse::AttentionOp op) {
+  Value sinks = op.getSinks();
+  op.getSinksMutable().clear();
+  op = addLse(op);
+  auto outputUses =
+      llvm::to_vector(llvm::make_pointer_range(op.getOutput().getUses()));
+  auto lseUses =
+      llvm::to_vector(llvm::make_pointer_range(op.getLse().getUses()));
+
+  Term lse(*this, op.getLse());
+  Term sink(*this, broadcast(convert(sinks, op.getScoreType()), {1}, lse));
+  // The row may see no key, and its sink may be minus infinity too.
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  Term larger(*this, markCancelling(lse.apply<arith::MaximumFOp>(sink)));
+  Term isEmpty = larger.equals(-infinity);
+  Term shift = larger.unless(isEmpty, 0.0);
+  Term ofKeys = (lse - shift).apply<math::ExpOp>();
+  Term total =
+      (ofKeys + (sink - shift).apply<math::ExpOp>()).unless(isEmpty, 1.0);
+
+  Term wide(*this, widen(op.getOutput()));
+  Value output = convert(wide * spread(ofKeys / total, {3}, wide),
+                         getElementTypeOrSelf(op.getOutput()));
+  Value newLse = larger + total.apply<math::LogOp>();
+  for (OpOperand *use : outputUses)
+    use->set(output);
+  for (OpOperand *use : lseUses)
+    use->set(newLse);
+}
+
 static void dropFlags(Operation *op) {
   MLIRContext *context = op->getContext();
   if (auto flagged = dyn_cast<arith::ArithFastMathInterface>(op);
@@ -175,6 +209,9 @@ static void dropFlags(Operation *op) {
 static void decompose(Operation *op) {
   dropFlags(op);
   Decomposer decomposer(op);
+  if (auto attention = dyn_cast<fuse::AttentionOp>(op);
+      attention && attention.getSinks())
+    return decomposer.decomposeSinks(attention);
   Value replacement =
       llvm::TypeSwitch<Operation *, Value>(op)
           .Case<fuse::LayerNormOp, fuse::RmsNormOp>(

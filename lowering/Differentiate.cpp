@@ -75,7 +75,8 @@ static LogicalResult appendGradients(func::FuncOp graph,
   if (failed(sizes))
     return failure();
 
-  auto ops = llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
+  auto ops =
+      llvm::to_vector(llvm::make_pointer_range(body.without_terminator()));
   SmallVector<Value> returned(body.getTerminator()->getOperands());
   GraphBuilder builder(graph.getLoc(), body.getTerminator());
   Sweep sweep(builder, *sizes, activity, options.deterministic);
@@ -149,8 +150,8 @@ FailureOr<Derivative> tilefuse::differentiate(func::FuncOp graph,
   joint->removeResAttrsAttr();
   if (failed(appendGradients(*joint, options)))
     return failure();
-  FailureOr<Derivative> derivative = split(
-      {*joint, graph.getNumArguments(), graph.getNumResults()}, options);
+  FailureOr<Derivative> derivative =
+      split({*joint, graph.getNumArguments(), graph.getNumResults()}, options);
   if (failed(derivative))
     return failure();
   nameValues(graph, *derivative, options);

@@ -104,6 +104,35 @@ Value GraphBuilder::transposeBack(fuse::TransposeOp op, Value tensor) {
       invertPermutationVector(op.getOrder()));
 }
 
+/// Fills the optional result at `place`, which comes after those that `op` has.
+static fuse::AttentionOp appendResult(OpBuilder &builder, fuse::AttentionOp op,
+                                      size_t place, ArrayRef<int64_t> shape) {
+  fuse::AttentionOp::Properties properties = op.getProperties();
+  if (std::exchange(properties.resultSegmentSizes[place], 1) == 0) {
+    SmallVector<Type> types(op->getResultTypes());
+    types.push_back(RankedTensorType::get(shape, op.getScoreType()));
+    builder.setInsertionPoint(op);
+    auto extended = fuse::AttentionOp::create(builder, op.getLoc(), types,
+                                              op->getOperands(), properties);
+    for (auto [to, from] : llvm::zip(extended->getRegions(), op->getRegions()))
+      to.takeBody(from);
+    op->replaceAllUsesWith(extended->getResults().drop_back());
+    std::exchange(op, extended).erase();
+  }
+  builder.setInsertionPointAfter(op);
+  return op;
+}
+
+fuse::AttentionOp GraphBuilder::addLse(fuse::AttentionOp op) {
+  return appendResult(*this, op, 1, fuse::getShape(op.getOutput()).drop_back());
+}
+
+fuse::AttentionOp GraphBuilder::addStatistics(fuse::AttentionOp op) {
+  SmallVector<int64_t> shape(fuse::getShape(op.getOutput()));
+  shape.back() = 2;
+  return appendResult(*this, op, 2, shape);
+}
+
 Value GraphBuilder::markCancelling(Value value) {
   value.getDefiningOp()->setAttr(cancelsAttribute, getUnitAttr());
   return value;

@@ -46,6 +46,11 @@ public:
   /// Undoes `op` on a tensor that has the shape of its result.
   mlir::Value transposeBack(fuse::TransposeOp op, mlir::Value tensor);
 
+  /// Replaces `op` by one that also has the log-sum-exp, or the statistics.
+  /// The builder is left after the new op.
+  fuse::AttentionOp addLse(fuse::AttentionOp op);
+  fuse::AttentionOp addStatistics(fuse::AttentionOp op);
+
   /// Gives `value` the attribute above.
   mlir::Value markCancelling(mlir::Value value);
 };

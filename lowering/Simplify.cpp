@@ -98,7 +98,8 @@ static Value foldIdentity(Operation *op, const fuse::Sizes &sizes) {
 static Value fold(Operation *op, const fuse::Sizes &sizes) {
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case([&](fuse::DimOp dim) {
-        return GraphBuilder(op->getLoc(), op).size(sizes.getShape(dim.getSource())[dim.getAxis()]);
+        return GraphBuilder(op->getLoc(), op)
+            .size(sizes.getShape(dim.getSource())[dim.getAxis()]);
       })
       .Case<fuse::TransposeOp, fuse::ReshapeOp, fuse::BroadcastOp>(
           [&](auto shapeOp) {
@@ -126,19 +127,19 @@ void tilefuse::eraseUnusedOps(Block &block) {
 }
 
 LogicalResult tilefuse::simplify(func::FuncOp graph) {
-    FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
-    if (failed(sizes))
-      return failure();
-    // Folds make no new tensors, so one analysis serves them all.
-    graph.getBody().walk([&](Operation *op) {
-      if (Value replacement = fold(op, *sizes))
-        op->getResult(0).replaceAllUsesWith(replacement);
-    });
-    eraseUnusedOps(graph.front());
-    IRRewriter rewriter(graph.getContext());
-    DominanceInfo dominance(graph);
-    eliminateCommonSubExpressions(rewriter, dominance, graph);
-return success();
+  FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
+  if (failed(sizes))
+    return failure();
+  // Folds make no new tensors, so one analysis serves them all.
+  graph.getBody().walk([&](Operation *op) {
+    if (Value replacement = fold(op, *sizes))
+      op->getResult(0).replaceAllUsesWith(replacement);
+  });
+  eraseUnusedOps(graph.front());
+  IRRewriter rewriter(graph.getContext());
+  DominanceInfo dominance(graph);
+  eliminateCommonSubExpressions(rewriter, dominance, graph);
+  return success();
 }
 
 namespace {

@@ -482,7 +482,11 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
     - The heads are a multiple of the key heads. Neighbouring query heads share
       a key head.
     - `scale` is by default one over the square root of the QK dimension.
-    - `dropout(0.1) seed(%seed : i64) offset(%step : i64)`, after any `scale`,
+    - `sinks(%sinks : tensor<?xf32>)`, after any `scale`, has one float for each
+      query head. It is the score of one more key, which every query sees, whose
+      value is zero, and which the score region leaves alone. It counts in
+      `lse`. A 16-bit output then rounds twice.
+    - `dropout(0.1) seed(%seed : i64) offset(%step : i64)`, after those two,
       applies `fuse.dropout` to the probabilities, after the softmax.
 
     Both regions are optional. `score(%score, %batch, %head, %query, %key)`
@@ -512,7 +516,8 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
   }];
   let arguments = !con((ins
     Fuse_FloatTensor:$query, Fuse_FloatTensor:$key, Fuse_FloatTensor:$value,
-    Optional<Fuse_Float>:$scale), Fuse_DropoutArguments);
+    Optional<Fuse_Float>:$scale, Optional<Fuse_FloatTensor>:$sinks),
+    Fuse_DropoutArguments);
   // Passes alone add `statistics` and `weight`. The first is [batch, heads,
   // length, 2], for fuse.attention_gradient to read. The second takes positions
   // and yields a factor for each probability, after the softmax.
@@ -522,6 +527,7 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
                         MaxSizedRegion<1>:$weight);
   let assemblyFormat = !strconcat([{
     $query `,` $key `,` $value (`scale` `(` $scale^ `:` type($scale) `)`)?
+    (`sinks` `(` $sinks^ `:` type($sinks) `)`)?
     (`dropout` `(` }], Fuse_Probability, "^ `)`)?", Fuse_SeedAndOffset, [{
     attr-dict `:` type($query) `,` type($key) `,` type($value) `->`
     type($output) (`,` type($lse)^)? (`statistics` type($statistics)^)?

@@ -414,6 +414,8 @@ SizeList SizeInference::visitHeads(Value queries, Value keys, Value values) {
 
 void SizeInference::visitAttention(AttentionOp op) {
   SizeList shape = visitHeads(op.getQuery(), op.getKey(), op.getValue());
+  if (op.getSinks())
+    requireEqual(shapeOf(op.getSinks())[0], shape[1]);
   if (op.getLse())
     define(op.getLse(), shape);
   shape.emplace_back(2);

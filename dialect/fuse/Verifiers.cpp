@@ -369,6 +369,10 @@ LogicalResult AttentionOp::verify() {
   if (getScale() && getScale().getType() != getScoreType())
     return emitOpError("needs a scale of type ")
            << getScoreType() << ", but has " << getScale().getType();
+  if (getSinks() &&
+      !llvm::equal(getShape(getSinks()), query.slice(1, 1), mayBeEqual))
+    return emitOpError("needs one sink for each query head, but has ")
+           << getSinks().getType();
   if (auto dropout = Dropout::of(*this);
       dropout && failed(dropout->verify(*this)))
     return failure();

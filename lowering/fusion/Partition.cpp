@@ -29,6 +29,8 @@ static LogicalResult checkDecomposed(Operation &op) {
     isSugar = isa<TensorType>(op.getResult(0).getType()) &&
               (op.getNumOperands() == 0 ||
                !isa<TensorType>(op.getOperand(0).getType()));
+  if (auto attention = dyn_cast<fuse::AttentionOp>(op))
+    isSugar |= static_cast<bool>(attention.getSinks());
   if (isSugar)
     return op.emitOpError("must go through fuse-decompose first");
   return success();

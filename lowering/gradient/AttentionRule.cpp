@@ -39,22 +39,7 @@ static void moveScaleIntoRegion(AttentionOp op) {
 void gradient::prepareAttention(AttentionOp op, Activity &activity) {
   if (op.getScale() && activity.contains(op.getScale()))
     moveScaleIntoRegion(op);
-  if (op.getStatistics())
-    return;
-
-  SmallVector<int64_t> shape(fuse::getShape(op.getOutput()));
-  shape.back() = 2;
-  SmallVector<Type> types(op->getResultTypes());
-  types.push_back(RankedTensorType::get(shape, op.getScoreType()));
-  AttentionOp::Properties properties = op.getProperties();
-  properties.resultSegmentSizes.back() = 1;
-  OpBuilder builder(op);
-  auto saving = AttentionOp::create(builder, op.getLoc(), types,
-                                    op->getOperands(), properties);
-  for (auto [to, from] : llvm::zip(saving->getRegions(), op->getRegions()))
-    to.takeBody(from);
-  op->replaceAllUsesWith(saving->getResults().drop_back());
-  op.erase();
+  GraphBuilder(op.getLoc(), op).addStatistics(op);
 }
 
 LogicalResult Sweep::buildAdjoint(AttentionOp forward,

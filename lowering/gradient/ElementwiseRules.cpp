@@ -180,7 +180,8 @@ LogicalResult Sweep::visitElementwise(Operation *op, Value gradient) {
     result.setType(Value(g).getType());
   }
 
-  Partials partials = differentiate(builder, op, operands, {builder, result}, g);
+  Partials partials =
+      differentiate(builder, op, operands, {builder, result}, g);
   if (partials.empty())
     return refuse(op);
   for (auto [operand, partial] : llvm::zip_equal(op->getOperands(), partials))

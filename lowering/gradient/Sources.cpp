@@ -98,19 +98,18 @@ bool Chooser::isInput(Value value) const {
 
 /// The inputs that the backward needs as things stand.
 SetVector<Value> Chooser::findInputs() const {
-  SetVector<Value> reached =
-      walkBack(joint.getGradients(), [&](Value value) {
-        if (Value twin = recovered.lookup(value))
-          return twin;
-        return isInput(value) ? Value() : value;
-      });
+  SetVector<Value> reached = walkBack(joint.getGradients(), [&](Value value) {
+    if (Value twin = recovered.lookup(value))
+      return twin;
+    return isInput(value) ? Value() : value;
+  });
   reached.remove_if([&](Value value) { return !isInput(value); });
   return reached;
 }
 
 SetVector<Value> Chooser::findRecomputed(ValueRange roots) const {
-  return walkBack(roots,
-                  [&](Value value) { return isCostly(value) ? Value() : value; });
+  return walkBack(
+      roots, [&](Value value) { return isCostly(value) ? Value() : value; });
 }
 
 /// Null unless `op` is a transposition or a reshape.
@@ -150,7 +149,10 @@ void Chooser::subtract(Inversion &state, Value bias) {
   Term wide(builder, builder.widen(bias));
   state.value = Term(builder, builder.widen(state.value)) - wide;
   Term noise = wide.apply<math::AbsFOp>() * state.precision;
-  state.noise = state.noise ? noise + builder.convert(state.noise, getElementTypeOrSelf(Value(noise))) : noise;
+  state.noise =
+      state.noise ? noise + builder.convert(state.noise,
+                                            getElementTypeOrSelf(Value(noise)))
+                  : noise;
 }
 
 void Chooser::divide(Inversion &state, Value factor) {
@@ -205,7 +207,8 @@ bool Chooser::invert(Inversion &state) {
   }
   state.primal = next;
   state.precision = std::max(state.precision, getPrecision(next));
-  state.value = builder.convert(state.value, fuse::getWorkingType(next.getType()));
+  state.value =
+      builder.convert(state.value, fuse::getWorkingType(next.getType()));
   return true;
 }
 
@@ -234,7 +237,8 @@ void Chooser::undoNorm(Value result) {
   Inversion state{result, result, getPrecision(result)};
   while (!state.isPastStatistic && invert(state) && !isCostly(state.primal)) {
     // Another result is exact, and may be where its own recovery starts.
-    if (!state.isPastStatistic && llvm::is_contained(joint.getResults(), state.primal))
+    if (!state.isPastStatistic &&
+        llvm::is_contained(joint.getResults(), state.primal))
       break;
     recovered.insert(
         {state.primal,

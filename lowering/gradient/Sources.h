@@ -22,7 +22,9 @@ struct Joint {
   mlir::ValueRange getReturned() const {
     return function->getRegion(0).front().getTerminator()->getOperands();
   }
-  mlir::ValueRange getResults() const { return getReturned().take_front(numResults); }
+  mlir::ValueRange getResults() const {
+    return getReturned().take_front(numResults);
+  }
   mlir::ValueRange getGradients() const {
     return getReturned().drop_front(numResults);
   }

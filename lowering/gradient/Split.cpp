@@ -53,7 +53,8 @@ extractBackward(Joint joint, ValueRange outputs, const Sources &sources) {
   for (auto [index, output] : llvm::enumerate(lookUp(copies, outputs))) {
     Value input = body.insertArgument(joint.numArguments + index,
                                       output.getType(), output.getLoc());
-    if (!isa<BlockArgument>(output) && !sources.recovered.contains(outputs[index]))
+    if (!isa<BlockArgument>(output) &&
+        !sources.recovered.contains(outputs[index]))
       output.replaceAllUsesWith(input);
   }
   // An argument may be recovered too. Its size still comes from itself, for the

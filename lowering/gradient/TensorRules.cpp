@@ -238,14 +238,16 @@ static bool countsTerms(Value value, fuse::ReduceOp sum,
   FloatAttr literal;
   return matchPattern(repeated.getSource(), m_Constant(&literal)) &&
          count.getConstant() &&
-         literal.getValueAsDouble() == static_cast<double>(*count.getConstant());
+         literal.getValueAsDouble() ==
+             static_cast<double>(*count.getConstant());
 }
 
 /// The sum behind the mean, if `op` is x - mean(x).
 static fuse::ReduceOp matchCentring(arith::SubFOp op,
                                     const fuse::Sizes &sizes) {
   auto means = op.getRhs().getDefiningOp<fuse::BroadcastOp>();
-  auto mean = means ? means.getSource().getDefiningOp<arith::DivFOp>() : nullptr;
+  auto mean =
+      means ? means.getSource().getDefiningOp<arith::DivFOp>() : nullptr;
   auto sum = mean ? mean.getLhs().getDefiningOp<fuse::ReduceOp>() : nullptr;
   bool matches = sum && sum.getKind() == ReduceKind::Sum &&
                  sum.getInput() == op.getLhs() &&

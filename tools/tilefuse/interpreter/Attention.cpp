@@ -103,10 +103,12 @@ static std::pair<Array, Array> attend(fuse::AttentionOp op,
     // A score of minus infinity hides its key, just as the mask does.
     llvm::erase_if(visible,
                    [&](size_t key) { return scores[key].real == -INFINITY; });
-    double maximum = -INFINITY;
+    double sink =
+        op.getSinks() ? frame[op.getSinks()][query.head].real : -INFINITY;
+    double maximum = sink;
     for (size_t key : visible)
       maximum = std::max(maximum, scores[key].real);
-    Real total = 0;
+    Real total = sink == -INFINITY ? 0 : std::exp(sink - maximum);
     std::vector<Real> sums(width);
     for (size_t key : visible) {
       Real weight = std::exp(static_cast<Real>(scores[key].real - maximum));

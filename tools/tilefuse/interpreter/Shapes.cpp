@@ -130,7 +130,8 @@ static void scatter(fuse::ScatterAddOp op, const Frame &frame, Array &result) {
     auto index = static_cast<uint64_t>(indices[slice % indices.size()].integer);
     if (index >= length)
       continue;
-    size_t to = (slice / indices.size() * length + index) * inner + from % inner;
+    size_t to =
+        (slice / indices.size() * length + index) * inner + from % inner;
     double &sum = result.elements[to].real;
     sum = rounding.round(sum + update.real);
   }

@@ -8,8 +8,8 @@
 //   dQ = scale dS K
 //   dK = scale dS^T Q
 //
-// The adjoint region is linear in its gradient, so it can run on P while
-// dO V^T is still under way.
+// The adjoint region is linear in its gradient, so it can run on P, before
+// dO V^T takes the registers of the scores.
 //
 // One sweep owns queries and gives dQ, and another owns keys and gives dK and
 // dV. Each computes the scores again. That costs two more products than adding
@@ -107,6 +107,9 @@ GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
     traits.outputs.push_back(problem.value.dimension());
     gradients.push_back("values");
   }
+  if (task.needsScoreGradient())
+    traits.heldBlocks =
+        (task.rows == Key) + !op.getAdjoint().empty() + problem.element.isF16();
   if (task.captures != Task::Ignore) {
     traits.readsEachScore = true;
     gradients.push_back("captured tensors");
@@ -193,8 +196,9 @@ Value GradientKernel::recompute(Value products, BlockIndex at,
       return {centred};
     // A huge score may round otherwise than it did in the forward kernel, and
     // one step above the base would overflow.
-    Value above = b.both(b.less(zero, centred), b.negate(b.equal(base, zero)));
-    return {b.select(above, zero, centred)};
+    Value ceiling = b.select(b.equal(base, zero),
+                             b.real(INFINITY, problem.scoreType), zero);
+    return {b.apply<arith::MinimumFOp>(centred, ceiling)};
   })[0];
   Value shift = row.shift ? row.shift : terms.shift(sweep.runs(at));
   return exponential(b, scores, shift, problem.approximate);
@@ -207,10 +211,26 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
     row.hasBase = terms.hasBase(sweep.runs(at));
   Pair streamed = load(task.rows == Query ? Key : Query, at);
   Value products = sweep.multiply(owned[0], streamed[0], at);
-  Value incoming = sweep.multiply(owned[1], streamed[1], at);
   meanwhile();
 
   Value probabilities = recompute(products, at, row);
+  RegionEvaluator adjoint = sweep.evaluator(at);
+  Value slopes = probabilities;
+  if (Region &region = op.getAdjoint(); !region.empty()) {
+    adjoint.bind(region.getArgument(0), {products, sweep.scale()});
+    adjoint.bind(region.getArgument(1), {probabilities, {}});
+    slopes = adjoint.evaluate(resultOf(region));
+  }
+  // A zero probability does not cancel a NaN from the region or the values.
+  bool mayBeNan = slopes != probabilities || sweep.mask.hidesWholeKeys();
+  // For a matrix unit the first block of scores is rounded before the second
+  // starts, so that they share registers and blocks can be wider.
+  if (tile::Chip::of(op).matrixFor(problem.element))
+    slopes = b.convert(slopes, problem.element);
+  Value incoming = task.needsScoreGradient()
+                       ? sweep.multiply(owned[1], streamed[1], at)
+                       : Value();
+
   Value weights = sweep.weights(at);
   auto weigh = [&](Value tile) {
     return weights ? b.mul(tile, weights) : tile;
@@ -219,24 +239,20 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
     state[ValueGradient] =
         sweep.accumulate(state[ValueGradient], weigh(probabilities),
                          sweep.loadPart(streamed[1], at));
-  if (!task.needsScoreGradient())
+  if (!incoming)
     return;
-
-  RegionEvaluator adjoint = sweep.evaluator(at);
-  Value slopes = probabilities;
-  if (Region &region = op.getAdjoint(); !region.empty()) {
-    adjoint.bind(region.getArgument(0), {products, sweep.scale()});
-    adjoint.bind(region.getArgument(1), {probabilities, {}});
-    slopes = adjoint.evaluate(resultOf(region));
-  }
   Value delta = row.delta ? row.delta : terms.delta(sweep.runs(at));
   Value difference = b.sub(weigh(incoming), delta);
   addToCaptures(adjoint, difference, at);
   if (!task.own)
     return;
-  Value gradients = b.mul(slopes, difference);
-  // A zero probability does not cancel a NaN from the region or the values.
-  if (slopes != probabilities || sweep.mask.hidesWholeKeys())
+
+  // Only bf16 has the range to hold the difference, and multiply in pairs.
+  if (tile::elementOf(slopes.getType()).isF16())
+    slopes = b.convert(slopes, problem.scoreType);
+  Value gradients =
+      b.mul(slopes, b.convert(difference, tile::elementOf(slopes.getType())));
+  if (mayBeNan)
     gradients = sweep.mask.hide(gradients, at, 0);
   state[Own] =
       sweep.accumulate(state[Own], gradients, sweep.loadPart(streamed[0], at));

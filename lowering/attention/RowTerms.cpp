@@ -17,9 +17,9 @@ RowTerms::RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
   constexpr int64_t any = ShapedType::kDynamic;
   terms = tile::WorkspaceOp::create(
       b,
-      tile::ViewType::get(b.getContext(), {any, any, 2, any}, problem.scoreType,
-                          {any, any, any, 1}, 16),
-      Values{batch, heads, b.i64(2), b.mul(groups, b.i64(groupSize))});
+      tile::ViewType::get(b.getContext(), {any, any, TermCount, any},
+                          problem.scoreType, {any, any, any, 1}, 16),
+      Values{batch, heads, b.i64(TermCount), b.mul(groups, b.i64(groupSize))});
   flags = tile::WorkspaceOp::create(
       b,
       tile::ViewType::get(b.getContext(), {any, any, any}, b.getI1Type(),
@@ -53,7 +53,7 @@ void RowTerms::fill(fuse::AttentionGradientOp op, const Runs &runs,
                     int64_t columns) {
   Value batch = runs[Batch].first, head = runs[Head].first;
   Value first = runs[Query].first, zero = b.real(0, problem.scoreType);
-  Value shifts = loadStatistic(runs, Shift), bases = base(runs);
+  Value shifts = loadStatistic(runs, Shift), bases = loadStatistic(runs, Base);
 
   Value products = b.spread(zero, {groupSize, columns});
   for (int64_t column = 0; column < problem.value.dimension();
@@ -73,7 +73,7 @@ void RowTerms::fill(fuse::AttentionGradientOp op, const Runs &runs,
   if (Value view = problem.view(op.getLseGradient()))
     deltas = b.sub(deltas, load(view, runs, first, 0));
 
-  for (auto [term, column] : llvm::enumerate(Values{shifts, deltas}))
+  for (auto [term, column] : llvm::enumerate(Values{shifts, deltas, bases}))
     tile::StoreOp::create(
         b, column, terms,
         Values{batch, head, b.i32(static_cast<int64_t>(term)), first},
@@ -100,7 +100,7 @@ Value RowTerms::load(Value view, const Runs &runs, ValueRange indices,
                               view, coordinates, directions, Value());
 }
 
-Value RowTerms::loadTerm(const Runs &runs, int64_t term) {
+Value RowTerms::loadTerm(const Runs &runs, Term term) {
   int64_t dim = runs[Query].dim;
   return load(terms, runs, Values{b.i32(term), runs[Query].first},
               {1 - dim, dim});

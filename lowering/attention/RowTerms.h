@@ -18,16 +18,18 @@ public:
            const AttentionProblem &problem, llvm::StringRef name);
 
   // Each gives a tile that runs along the queries of `runs`.
-  mlir::Value shift(const Runs &runs) { return loadTerm(runs, 0); }
-  mlir::Value delta(const Runs &runs) { return loadTerm(runs, 1); }
-  mlir::Value base(const Runs &runs) { return loadStatistic(runs, Base); }
+  mlir::Value shift(const Runs &runs) { return loadTerm(runs, ShiftTerm); }
+  mlir::Value delta(const Runs &runs) { return loadTerm(runs, DeltaTerm); }
+  mlir::Value base(const Runs &runs) { return loadTerm(runs, BaseTerm); }
 
   /// Whether some query's base may not be zero, as a scalar.
   mlir::Value hasBase(const Runs &runs);
 
 private:
+  enum Term : uint8_t { ShiftTerm, DeltaTerm, BaseTerm, TermCount };
+
   void fill(fuse::AttentionGradientOp op, const Runs &runs, int64_t columns);
-  mlir::Value loadTerm(const Runs &runs, int64_t term);
+  mlir::Value loadTerm(const Runs &runs, Term term);
   mlir::Value loadStatistic(const Runs &runs, Statistic statistic);
   mlir::Value load(mlir::Value view, const Runs &runs, mlir::ValueRange indices,
                    llvm::ArrayRef<int64_t> along);
@@ -35,7 +37,7 @@ private:
   TileBuilder &b;
   const AttentionProblem &problem;
   mlir::Value statistics;
-  /// [batch, heads, shift and delta, queries], and [batch, heads, groups].
+  /// [batch, heads, terms, queries], and [batch, heads, groups].
   mlir::Value terms, flags;
 };
 

@@ -92,8 +92,10 @@ private:
     if (schedule.rows)
       return std::clamp<int64_t>(*schedule.rows / matrix.rows, 1, 3);
     teams = 3;
-    bool three =
-        stages > 0 && !hasBusyRegions() && registers(96) <= registerBudget();
+    bool three = stages > 0 && *llvm::max_element(traits.depths) <= 96 &&
+                 output <= 96 * std::ssize(traits.depths) &&
+                 !hasBusyRegions() && !traits.readsEachScore &&
+                 registers(64) <= registerBudget();
     int64_t most = three ? 3 : 2;
     if (ShapedType::isDynamic(traits.length))
       return most;
@@ -104,15 +106,15 @@ private:
 
   /// What a thread has for tiles, after the producer's share and its scalars.
   int64_t registerBudget() const {
-    return teams > 2 ? 132 : hasBusyRegions() ? 208 : 224;
+    return teams > 2 ? 132 : hasBusyRegions() ? 208 : 216;
   }
 
   bool hasBusyRegions() const { return traits.regionOps > 12; }
 
   /// A thread holds one f32 for every two columns of a tile, half as much of a
-  /// 16-bit operand or of a column's terms, and what it loads for others.
+  /// 16-bit block, and what it loads for others.
   int64_t registers(int64_t columns) const {
-    int64_t halves = 2 * std::ssize(traits.depths) + 1 + traits.hasColumnTerms;
+    int64_t halves = 3 + traits.heldBlocks;
     if (traits.readsEachScore)
       halves += 3;
     int64_t count = output / 2 + halves * columns / 4;
@@ -145,7 +147,10 @@ private:
   }
 
   int64_t widestBlock() const {
-    int64_t columns = stages > 0 ? 128 : 64;
+    int64_t columns =
+        stages == 0                                                   ? 64
+        : hasBusyRegions() || (teams > 2 && traits.depths.size() > 1) ? 96
+                                                                      : 128;
     while (columns > step && (registers(columns) > registerBudget() ||
                               sharedBytes(columns) > chip.sharedBytes))
       columns -= step;

@@ -19,6 +19,9 @@ struct SweepTraits {
   int64_t length;
   /// Whether it keeps a statistic for each column.
   bool hasColumnTerms;
+  /// The 16-bit blocks that it holds besides one block of scores and the left
+  /// operand of a product.
+  int64_t heldBlocks;
   /// The ops in its regions, and whether one reads a tensor for each score.
   int64_t regionOps;
   bool readsEachScore;

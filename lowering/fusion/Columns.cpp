@@ -10,7 +10,9 @@ static AxisList findContiguousAxes(const Group &group, const AxisList &rows) {
   std::multimap<size_t, const Atom *, std::greater<>> bySize;
   for (const Node *node : group.getNodes())
     if (const Atom *axis = getInnermostAxis(node->position);
-        axis && node->isAccess() && node->variesOver(rows))
+        axis && node->isAccess() &&
+        (group.getDomain().isSwept(axis) || llvm::is_contained(rows, axis)) &&
+        node->variesOver(rows))
       bySize.emplace(node->axes.size(), axis);
   return llvm::to_vector<4>(llvm::make_second_range(bySize));
 }

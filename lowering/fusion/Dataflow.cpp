@@ -20,6 +20,8 @@ SmallVector<Value> fusion::getInputs(Operation *op) {
     return {};
   if (isRearrangement(op))
     return {op->getOperand(0)};
+  if (auto scatter = dyn_cast<fuse::ScatterAddOp>(op))
+    return {scatter.getUpdates(), scatter.getIndices()};
   llvm::SetVector<Value> inputs(llvm::from_range, op->getOperands());
   getUsedValuesDefinedAbove(op->getRegions(), inputs);
   return {inputs.begin(), inputs.end()};

@@ -176,6 +176,7 @@ Group::Outcome Group::walk() {
   nodes.clear();
   frontier.clear();
   cuts.clear();
+  searched.clear();
   markNeededEarlier();
 
   for (const Output &output : outputs)
@@ -216,9 +217,15 @@ Group::Outcome Group::walk() {
 }
 
 bool Group::shouldCut(Value value, ArrayRef<Node *> uses) const {
-  if (llvm::any_of(uses, isTooIntricate))
+  if (searched.contains(value) || llvm::any_of(uses, isTooIntricate))
     return true;
   Operation *op = value.getDefiningOp();
+  // A search is too slow to repeat.
+  if (isa_and_nonnull<fuse::ScatterAddOp>(op) &&
+      (uses.size() > 1 || uses.front()->height > 0 ||
+       !isLinear(uses.front()->position) ||
+       !uses.front()->variesOver(domain.getFamilies().front())))
+    return true;
   if (!isa<TensorType>(value.getType()) || isRearrangement(op) ||
       isa<fuse::IotaOp>(op))
     return false;
@@ -288,6 +295,8 @@ void Group::expand(Node &node, std::optional<Split> &wish) {
     expandConcat(node);
   } else if (isa<fuse::GatherOp>(op)) {
     expandGather(node);
+  } else if (isa<fuse::ScatterAddOp>(op)) {
+    expandScatter(node);
   } else if (isRearrangement(op)) {
     node.kind = Node::Kind::Copy;
     node.operands = {require(op->getOperand(0),
@@ -333,6 +342,24 @@ void Group::expandGather(Node &node) {
   position.insert(position.erase(first, last),
                   extent == 1 ? Index() : Index::of(node.lookup));
   node.operands = {require(gather.getSource(), position, node.height)};
+}
+
+void Group::expandScatter(Node &node) {
+  auto scatter = node.value.getDefiningOp<fuse::ScatterAddOp>();
+  node.kind = Node::Kind::Scatter;
+  if (maps->isEmpty(scatter.getIndices()))
+    return;
+  ArrayRef<Size> shape = maps->getShape(scatter.getIndices());
+  node.entry = maps->space.makeAxis(Size::product(shape));
+  std::optional<Split> unused;
+  Position entry = maps->space.reshape(Index::of(node.entry),
+                                       node.entry->extent, shape, unused);
+  Position position = node.position;
+  auto axis = position.begin() + static_cast<int64_t>(scatter.getAxis());
+  position.insert(position.erase(axis), entry.begin(), entry.end());
+  node.operands = {require(scatter.getIndices(), entry, node.height),
+                   require(scatter.getUpdates(), position, node.height)};
+  searched.insert_range(getInputs(scatter));
 }
 
 void Group::linkTables(Node &node) const {

@@ -27,6 +27,10 @@ struct Node {
     Reduce, ///< Has no operand if there is nothing to reduce.
     Concat, ///< Picks the first operand whose end is beyond the position.
     Gather, ///< Its operand, if it has one and `lookup` is in range; else 0.
+    /// Searches the indices, its first operand, for its own position, and adds
+    /// up the updates there. Both are loads; neither is there if they are
+    /// empty.
+    Scatter,
   };
 
   mlir::Value value;
@@ -47,6 +51,9 @@ struct Node {
   std::vector<Size> ends = {};
   /// Of a gather.
   const Atom *lookup = nullptr;
+  /// Of a scatter: an axis outside the domain, which counts through its
+  /// indices.
+  const Atom *entry = nullptr;
 
   bool isAccess() const {
     return kind == Kind::Load || kind == Kind::Store || kind == Kind::LoadParts;
@@ -115,6 +122,7 @@ private:
   void expand(Node &node, std::optional<Split> &wish);
   void expandConcat(Node &node);
   void expandGather(Node &node);
+  void expandScatter(Node &node);
   void linkTables(Node &node) const;
 
   Domain domain;
@@ -129,6 +137,8 @@ private:
   /// The values that the walk has still to visit, by their place in the graph.
   std::set<unsigned> frontier;
   llvm::SmallVector<mlir::Value> cuts;
+  /// Values that must come from memory.
+  llvm::DenseSet<mlir::Value> searched;
   llvm::BitVector neededEarlier;
 };
 

@@ -193,6 +193,8 @@ DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group,
   }
   for (unsigned place : between) {
     Value value = dataflow.getValue(place);
+    if (value.getDefiningOp<fuse::ScatterAddOp>())
+      continue;
     for (OpOperand &operand : value.getDefiningOp()->getOpOperands())
       if (auto known = positions.find(operand.get()); known != positions.end())
         offer(value, maps.pushForward(operand, known->second));

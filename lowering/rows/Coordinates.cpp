@@ -82,9 +82,9 @@ void Coordinates::place(const Atom *axis, Value start) {
   known[axis] = {start, getStep(axis) > 1 ? dims.at(axis) : -1};
 }
 
-void Coordinates::define(const Atom *lookup, Value index) {
-  if (!known.contains(lookup))
-    known[lookup] = {builder->convert(index, builder->getI64Type())};
+void Coordinates::define(const Atom *atom, Value index) {
+  if (!known.contains(atom))
+    known[atom] = {builder->convert(index, builder->getI64Type())};
 }
 
 tile::Index Coordinates::withAxes(tile::Index given, const Atoms &axes,
@@ -147,6 +147,15 @@ Coordinates::Coordinate Coordinates::locate(const Index &index) {
     sum.base = sum.base ? builder->add(sum.base, term.base) : term.base;
   }
   return sum;
+}
+
+Value Coordinates::mayTake(const Index &index, Value value) {
+  auto [first, along] = locate(index);
+  if (isa<TensorType>(first.getType()))
+    return builder->boolean(true);
+  Value count = builder->i64(along < 0 ? 1 : shape[along]);
+  return arith::CmpIOp::create(*builder, arith::CmpIPredicate::ult,
+                               builder->sub(value, first), count);
 }
 
 Value Coordinates::resolve(Coordinate coordinate) {

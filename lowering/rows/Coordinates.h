@@ -29,7 +29,7 @@ public:
   int64_t getStep(const Atom *axis) const { return shape[dims.at(axis)]; }
   /// Lets the tile start at `start` along a column axis.
   void place(const Atom *axis, mlir::Value start);
-  void define(const Atom *lookup, mlir::Value index);
+  void define(const Atom *atom, mlir::Value index);
 
   /// `shape`, with the dimensions of `axes` at their full size, or at 1.
   tile::Index withAxes(tile::Index shape, const Atoms &axes, bool full) const;
@@ -38,6 +38,9 @@ public:
 
   mlir::Value getValue(const Size &size);
   mlir::Value getValue(const Index &index) { return resolve(locate(index)); }
+
+  /// Whether the i64 scalar `value` may be one that `index` takes in this tile.
+  mlir::Value mayTake(const Index &index, mlir::Value value);
 
   mlir::Value load(const Node &node);
   void store(const Node &node, mlir::Value value);

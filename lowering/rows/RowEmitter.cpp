@@ -1,62 +1,8 @@
-// Writes the nodes of a group as tile ops.
-//
-// A node is written in the outermost scope in which all its axes have a value.
-// If the tile covers the row, that is the kernel itself, and everything is
-// computed once. If not, each batch of reductions, and at last the stores, get
-// loops of their own, which compute what they need again.
-
 #include "lowering/rows/RowEmitter.h"
-
-#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 using namespace tilefuse;
 using namespace tilefuse::fusion;
-
-namespace {
-class RowEmitter {
-public:
-  RowEmitter(const Group &group, TileBuilder &builder, LaunchPlan &plan,
-             Coordinates coordinates, ArrayRef<Node *> early);
-
-  void emitStores();
-  void emitTotals(bool prefetch, bool reloads);
-
-private:
-  using Nodes = SmallVector<Node *>;
-  using Batches = SmallVector<std::pair<AxisList, Nodes>>;
-
-  Nodes collectMissing(ArrayRef<Node *> targets) const;
-  bool isPlaced(const Node *node) const;
-  Batches groupByLoops(ArrayRef<Node *> nodes, Atoms Node::*axes) const;
-  void emitPlaced(ArrayRef<Node *> targets);
-  void emitInOrder(ArrayRef<Node *> targets);
-  void inScope(Block *block, function_ref<void()> write);
-  ValueRange repeat(Value begin, Value end, Value step, ValueRange carried,
-                    function_ref<Values(Value, ValueRange)> body);
-  Values sweep(ArrayRef<const Atom *> loops, ArrayRef<Node *> targets,
-               ValueRange carried, function_ref<Values(ValueRange)> body);
-  void emitReductions(ArrayRef<const Atom *> loops, ArrayRef<Node *> batch);
-  Values loadAhead(ArrayRef<Node *> loads, Value block);
-  Values sumRows(ArrayRef<Node *> totals, ValueRange sums, Value mask);
-  void storeParts(ArrayRef<Node *> totals, ValueRange sums);
-  Value emitNode(Node &node);
-  Value emitConcat(const Node &node);
-  Value emitGather(const Node &node);
-  Value getZero(const Node &node);
-  Value getIdentity(const Node *reduction);
-
-  const Group &group;
-  TileBuilder &builder;
-  LaunchPlan &plan;
-  Coordinates coordinates;
-  ArrayRef<Node *> early;
-  /// How many reductions must finish, one after the other, to give each node.
-  DenseMap<const Node *, unsigned> levels;
-  /// The nodes that this scope can see. A store has a null value.
-  llvm::MapVector<const Node *, Value> values;
-};
-} // namespace
 
 static auto getDependencies(const Node *node) {
   return llvm::concat<Node *const>(node->operands, node->tables);
@@ -244,7 +190,10 @@ void RowEmitter::emitReductions(ArrayRef<const Atom *> loops,
     Values next;
     for (auto [index, node] : llvm::enumerate(batch)) {
       Value input = values.lookup(inputs[index]);
-      if (Value mask = coordinates.getMask(node->reduced))
+      // Parts are zero in the padding already.
+      if (Value mask = inputs[index]->kind == Node::Kind::LoadParts
+                           ? Value()
+                           : coordinates.getMask(node->reduced))
         input = builder.select(mask, input, getIdentity(node));
       input = builder.spread(
           input, coordinates.withAxes(tile::shapeOf(input.getType()),
@@ -338,6 +287,8 @@ Value RowEmitter::emitNode(Node &node) {
     return emitConcat(node);
   case Node::Kind::Gather:
     return emitGather(node);
+  case Node::Kind::Scatter:
+    return emitScatter(node);
   case Node::Kind::Compute:
     break;
   }
@@ -346,96 +297,11 @@ Value RowEmitter::emitNode(Node &node) {
   return builder.reapply(op, operands);
 }
 
-void RowEmitter::emitStores() {
+void RowEmitter::emit(const RowSchedule &schedule) {
+  if (coordinates.getGrid().columns.storesParts)
+    return emitTotals(schedule);
   emitPlaced(group.getStores());
   for (const auto &[loops, stores] :
        groupByLoops(group.getStores(), &Node::axes))
     sweep(loops, stores, {}, [](ValueRange) { return Values(); });
-}
-
-/// The tiles of `loads` in a block of the summed rows; zeros beyond the last.
-Values RowEmitter::loadAhead(ArrayRef<Node *> loads, Value block) {
-  Coordinates ahead = coordinates;
-  ahead.placeSummedRows(block);
-  return llvm::map_to_vector(loads,
-                             [&](Node *load) { return ahead.load(*load); });
-}
-
-/// Writes all that one tile of rows needs, and adds it to the running sums.
-Values RowEmitter::sumRows(ArrayRef<Node *> totals, ValueRange sums,
-                           Value mask) {
-  Values next = sums;
-  auto accumulate = [&](bool needsReduction) {
-    for (auto [total, sum] : llvm::zip_equal(totals, next)) {
-      if ((levels.at(total) > 0) != needsReduction)
-        continue;
-      emitInOrder(total);
-      Value term = values.lookup(total);
-      if (mask)
-        term = builder.select(mask, term, getZero(*total));
-      sum = builder.add(sum, term);
-    }
-  };
-  // Terms that wait for no reduction need not be kept through one.
-  emitInOrder(early);
-  accumulate(/*needsReduction=*/false);
-  emitPlaced(group.getStores());
-  accumulate(/*needsReduction=*/true);
-  return next;
-}
-
-void RowEmitter::storeParts(ArrayRef<Node *> totals, ValueRange sums) {
-  const Columns &columns = coordinates.getGrid().columns;
-  for (auto [total, running] : llvm::zip_equal(totals, sums)) {
-    Atoms padded = total->reduced;
-    padded.set_subtract(columns.rows);
-    Value sum = running;
-    if (Value mask = coordinates.getMask(padded))
-      sum = builder.select(mask, sum, getZero(*total));
-    tile::Index shape = coordinates.withAxes(tile::shapeOf(sum.getType()),
-                                             total->reduced, /*full=*/false);
-    coordinates.storePart(*total,
-                          builder.reduce(tile::ReduceKind::Sum, sum, shape));
-  }
-}
-
-/// The tile covers whole rows here, so the only loop is over this item's rows.
-void RowEmitter::emitTotals(bool prefetch, bool reloads) {
-  const Grid &grid = coordinates.getGrid();
-  Nodes totals = group.getNodes(Node::Kind::StoreParts);
-  if (!reloads)
-    emitPlaced(group.getStores());
-  Nodes ahead =
-      llvm::filter_to_vector(group.getNodes(Node::Kind::Load), [&](Node *load) {
-        return prefetch && !isPlaced(load) && load->tables.empty();
-      });
-  Values carried = loadAhead(ahead, coordinates.getPart());
-  for (Node *total : totals)
-    carried.push_back(builder.spread(
-        getZero(*total), coordinates.withAxes({}, total->axes, /*full=*/true)));
-
-  Value end = coordinates.getValue(grid.summedBlocks);
-  Value step = coordinates.getValue(grid.parts);
-  ValueRange results = repeat(
-      coordinates.getPart(), end, step, carried,
-      [&](Value block, ValueRange arguments) {
-        Values next = loadAhead(ahead, builder.add(block, step));
-        for (auto [load, tile] : llvm::zip(ahead, arguments))
-          values[load] = tile;
-        Value mask = coordinates.placeSummedRows(block);
-        next.append(sumRows(totals, arguments.take_back(totals.size()), mask));
-        return next;
-      });
-  storeParts(totals, results.take_back(totals.size()));
-}
-
-void fusion::emitRows(const Group &group, TileBuilder &builder,
-                      LaunchPlan &plan, Coordinates coordinates,
-                      ArrayRef<Node *> early, const RowSchedule &schedule) {
-  bool storesParts = coordinates.getGrid().columns.storesParts;
-  RowEmitter emitter(group, builder, plan, std::move(coordinates), early);
-  if (storesParts)
-    emitter.emitTotals(schedule.prefetches, schedule.reloads);
-  else
-    emitter.emitStores();
 }

@@ -56,6 +56,11 @@ static RowWork describeWork(const Group &group, const Columns &columns) {
   work.addsParts = onlyAddsParts(group);
   if (columns.storesParts)
     work.rows = Size::product(getExtents(columns.summed)).getConstant();
+  // Only along one axis are a tile's rows a range that a scatter can search
+  // for.
+  work.searches = !group.getNodes(Node::Kind::Scatter).empty();
+  if (work.searches && columns.rows.size() > 1)
+    work.rows = 1;
   for (const Node *total : group.getNodes(Node::Kind::StoreParts))
     work.summedBytes += getElementBytes(*total);
 
@@ -207,9 +212,9 @@ LogicalResult fusion::addRowKernel(ArrayRef<const Group *> groups,
       if (!chip.isCpu())
         early = chooseEarlyLoads(group, grids[index].columns,
                                  schedules[index].threadElements);
-      emitRows(group, builder, plan,
-               Coordinates(builder, plan, grids[index], item), early,
-               schedules[index]);
+      RowEmitter(group, builder, plan,
+                 Coordinates(builder, plan, grids[index], item), early)
+          .emit(schedules[index]);
       return Values();
     };
     if (groups.size() == 1) {

@@ -19,6 +19,8 @@ using tile::Schedule;
 static constexpr int64_t usualShare = 16;
 /// Threads in a workgroup, unless one row needs more.
 static constexpr int64_t usualThreads = 256;
+/// Workgroups on a multiprocessor that keep running sums.
+static constexpr int64_t mostResident = 4;
 /// The columns that a tile takes of a row whose length is not known.
 static constexpr int64_t dynamicColumns = 1024;
 /// Neighbouring threads should together cover a whole cache line.
@@ -29,6 +31,9 @@ static constexpr int64_t cpuTile = 4096, cpuRow = 65536;
 /// Short rows share a tile only up to this size, so that reads and writes
 /// alternate often enough to overlap.
 static constexpr int64_t cpuRowsTile = 256;
+
+/// The rows that share one search through the indices of a scatter.
+static constexpr int64_t cpuSearchRows = 16;
 
 static int64_t roundUp(int64_t value, int64_t step) {
   return divideCeilSigned(value, step) * step;
@@ -81,6 +86,8 @@ static RowSchedule scheduleForCpu(const RowWork &work,
   int64_t columns = product_of(chosen.shape);
   int64_t rows =
       std::clamp<int64_t>(cpuRowsTile / width.value_or(cpuTile), 1, 256);
+  if (work.searches)
+    rows = std::max(rows, cpuSearchRows);
   rows = overrides.rows.value_or(std::min(rows, work.rows.value_or(rows)));
   if (work.summedBytes && work.rows == 1)
     rows = 1;
@@ -125,8 +132,9 @@ public:
     return product_of(pad(part, vector, threads * cluster)) /
            (threads * cluster);
   }
-  /// The most threads of a multiprocessor that can keep running sums.
-  int64_t countSummingThreads(bool prefetches) const;
+  /// The most threads of a multiprocessor that can keep running sums. Rows side
+  /// by side in a workgroup cost each of them more.
+  int64_t countSummingThreads(bool prefetches, bool isOneRow) const;
 
 private:
   /// Doubles `count` until a thread's share is small enough.
@@ -226,12 +234,16 @@ bool RowSharing::spread() {
          grow(threads, most, heavyShare) || getShare() <= fullShare;
 }
 
-int64_t RowSharing::countSummingThreads(bool prefetches) const {
-  // For each element: the sums, the next tile, a weight, and two f32 or all
-  // that was loaded. Addresses and counters take the rest.
-  int64_t bytes = work.summedBytes + (prefetches ? work.loadedBytes : 0) + 2 +
-                  std::max<int64_t>(work.loadedBytes, 8);
-  int64_t registers = roundUp(getShare() * bytes / 4 + 24, 8);
+int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow) const {
+  // For each element: the sums, the next tile, what was loaded, and two f32.
+  // Addresses and counters take the rest.
+  int64_t bytes = work.summedBytes + (prefetches ? work.loadedBytes : 0) +
+                  std::max<int64_t>(work.loadedBytes, 4) +
+                  2 * std::max<int64_t>(work.widestBytes, 4);
+  bytes += getShare() > usualShare / 2 ? 2 : 0;
+  if (!isOneRow)
+    bytes = std::max<int64_t>(bytes, 24);
+  int64_t registers = roundUp(getShare() * bytes / 4 + (isOneRow ? 24 : 32), 8);
   if (registers > chip.maxThreadRegisters)
     return 0;
   // Registers go to the schedulers, of which there are four, warp by warp.
@@ -239,45 +251,62 @@ int64_t RowSharing::countSummingThreads(bool prefetches) const {
   return std::min(chip.registers / registers / step * step, chip.maxThreads);
 }
 
+/// Registers are short here, and a spill costs a tenth of the speed. So shares
+/// are small, and a row takes just the warps that it fills.
 void RowSharing::spreadSums() {
   part = takeWholeRows(work,
                        overrides.columns.value_or(usualShare * usualThreads));
   if (!overrides.vector)
     vector = std::gcd(vector, part.back());
-  int64_t line = std::min(lineBytes / work.widestBytes, product_of(part));
-  threads = overrides.rowThreads.value_or(bit_floor<uint64_t>(
-      std::clamp<int64_t>(line / vector, 1, chip.waveSize)));
+  threads = overrides.rowThreads.value_or(1);
   cluster = overrides.cluster.value_or(1);
+  int64_t most = overrides.rowThreads.value_or(chip.maxThreads / 2);
   auto fits = [&] {
-    return getShare() <= usualShare * 3 / 2 &&
-           countSummingThreads(/*prefetches=*/true) >= threads;
+    return getShare() <= usualShare &&
+           countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) >=
+               threads;
   };
-  while (!overrides.rowThreads && !fits() && threads < chip.maxThreads / 2)
+  grow(threads, std::min(usualThreads, most), std::max(usualShare / 2, vector));
+  while (!fits() && 2 * threads <= most)
     threads *= 2;
-  while (!overrides.cluster && !fits() && 2 * cluster <= chip.maxCluster)
+  while (!fits() && !overrides.cluster && 2 * cluster <= chip.maxCluster)
     cluster *= 2;
+
+  int64_t share = getShare();
+  while (!overrides.rowThreads && part.size() == 1 && threads > chip.waveSize &&
+         share * (threads - chip.waveSize) * cluster >= part.front())
+    threads -= chip.waveSize;
 }
 
-/// Few workgroups keep the parts few, so each takes all the rows that one
-/// multiprocessor has registers for. Loading ahead keeps the memory busy.
+/// A multiprocessor takes all the rows that it has registers for, in a few
+/// workgroups: one would leave the memory idle at each barrier, and many would
+/// make many parts.
 static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
                                    const Schedule &overrides) {
   RowSharing row(work, chip, overrides);
   RowSchedule chosen;
   chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
+  chosen.reloads = true;
   chosen.prefetches = overrides.overlap.value_or(
-      row.countSummingThreads(/*prefetches=*/true) >= row.threads);
-  chosen.reloads = overrides.stages != 1;
-  int64_t resident = overrides.resident.value_or(1);
-  // At the end, the rows of a tile are added up through shared memory.
-  int64_t threads =
-      std::min(row.countSummingThreads(chosen.prefetches),
-               chip.sharedBytes * 3 / 4 / (row.getShare() * work.summedBytes)) /
-      resident;
-  if (overrides.warps)
-    threads = *overrides.warps * chip.waveSize;
+      row.countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) >=
+      row.threads);
+  auto countRows = [&](bool isOneRow) {
+    return row.countSummingThreads(chosen.prefetches, isOneRow) / row.threads;
+  };
   int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;
-  int64_t across = std::max(threads / row.threads / fewest * fewest, fewest);
+  int64_t resident = std::max<int64_t>(countRows(/*isOneRow=*/true), 1);
+  int64_t across = 1;
+  if (resident > mostResident || fewest > 1) {
+    resident = overrides.resident.value_or(mostResident - 1);
+    // At the end, the rows of a tile are added up through shared memory.
+    int64_t shared = chip.sharedBytes * 3 / 4 /
+                     (product_of(chosen.shape) * work.summedBytes);
+    across = std::min(countRows(/*isOneRow=*/false), shared) / resident;
+  }
+  resident = overrides.resident.value_or(resident);
+  if (overrides.warps)
+    across = *overrides.warps * chip.waveSize / row.threads;
+  across = std::max(across / fewest * fewest, fewest);
   if (work.rows)
     across = std::min(across, roundUp(*work.rows, fewest));
   int64_t warps = across * row.threads / chip.waveSize;

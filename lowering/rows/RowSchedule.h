@@ -29,6 +29,8 @@ struct RowWork {
   int64_t summedBytes = 0;
   /// Whether it does no more than add up the parts of totals.
   bool addsParts = false;
+  /// Whether each tile goes through the indices of a scatter.
+  bool searches = false;
 };
 
 struct RowSchedule {

@@ -1,0 +1,87 @@
+// The loop over rows of a kernel that stores the parts of totals.
+
+#include "lowering/rows/RowEmitter.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using namespace tilefuse::fusion;
+
+/// The tiles of `loads` in a block of the summed rows; zeros beyond the last.
+Values RowEmitter::loadAhead(ArrayRef<Node *> loads, Value block) {
+  Coordinates ahead = coordinates;
+  ahead.placeSummedRows(block);
+  return llvm::map_to_vector(loads,
+                             [&](Node *load) { return ahead.load(*load); });
+}
+
+/// Writes all that one tile of rows needs, and adds it to the running sums.
+Values RowEmitter::sumRows(ArrayRef<Node *> totals, ValueRange sums,
+                           Value mask) {
+  Values next = sums;
+  auto accumulate = [&](bool needsReduction) {
+    for (auto [total, sum] : llvm::zip_equal(totals, next)) {
+      if ((levels.at(total) > 0) != needsReduction)
+        continue;
+      emitInOrder(total);
+      Value term = values.lookup(total);
+      if (mask)
+        term = builder.select(mask, term, getZero(*total));
+      sum = builder.add(sum, term);
+    }
+  };
+  // Terms that wait for no reduction need not be kept through one.
+  emitInOrder(early);
+  accumulate(/*needsReduction=*/false);
+  emitPlaced(group.getStores());
+  accumulate(/*needsReduction=*/true);
+  return next;
+}
+
+void RowEmitter::storeParts(ArrayRef<Node *> totals, ValueRange sums) {
+  const Columns &columns = coordinates.getGrid().columns;
+  for (auto [total, running] : llvm::zip_equal(totals, sums)) {
+    Atoms padded = total->reduced;
+    padded.set_subtract(columns.rows);
+    Value sum = running;
+    if (Value mask = coordinates.getMask(padded))
+      sum = builder.select(mask, sum, getZero(*total));
+    tile::Index shape = coordinates.withAxes(tile::shapeOf(sum.getType()),
+                                             total->reduced, /*full=*/false);
+    coordinates.storePart(*total,
+                          builder.reduce(tile::ReduceKind::Sum, sum, shape));
+  }
+}
+
+/// The tile covers whole rows here, so the only loop is over this item's rows.
+void RowEmitter::emitTotals(const RowSchedule &schedule) {
+  const Grid &grid = coordinates.getGrid();
+  Nodes totals = group.getNodes(Node::Kind::StoreParts);
+  if (!schedule.reloads)
+    emitPlaced(group.getStores());
+  Nodes ahead =
+      llvm::filter_to_vector(group.getNodes(Node::Kind::Load), [&](Node *load) {
+        return schedule.prefetches && !isPlaced(load) && load->tables.empty() &&
+               llvm::all_of(load->axes, [&](const Atom *axis) {
+                 return coordinates.isPlaced(axis) ||
+                        llvm::is_contained(grid.columns.summed, axis);
+               });
+      });
+  Values carried = loadAhead(ahead, coordinates.getPart());
+  for (Node *total : totals)
+    carried.push_back(builder.spread(
+        getZero(*total), coordinates.withAxes({}, total->axes, /*full=*/true)));
+
+  Value end = coordinates.getValue(grid.summedBlocks);
+  Value step = coordinates.getValue(grid.parts);
+  ValueRange results = repeat(
+      coordinates.getPart(), end, step, carried,
+      [&](Value block, ValueRange arguments) {
+        Values next = loadAhead(ahead, builder.add(block, step));
+        for (auto [load, tile] : llvm::zip(ahead, arguments))
+          values[load] = tile;
+        Value mask = coordinates.placeSummedRows(block);
+        next.append(sumRows(totals, arguments.take_back(totals.size()), mask));
+        return next;
+      });
+  storeParts(totals, results.take_back(totals.size()));
+}

@@ -1,0 +1,70 @@
+// Sums across rows: running sums in the kernel that goes over the rows, and one
+// small kernel that adds up the parts.
+// RUN: tilefuse-opt %s --fuse-decompose --fuse-simplify --fuse-to-tile \
+// RUN:   | FileCheck %s --implicit-check-not=tile.kernel --implicit-check-not=combine
+// RUN: tilefuse compile %s --target sm_90a --emit asm -o %t.ptx
+// RUN: tilefuse compile %s --target gfx942 --emit asm -o %t.s
+// DEFINE: %{check} = tilefuse run %s --check --function
+
+module attributes {tile.target = "sm_90a"} {
+
+// Both sums join the norm's kernel, though one stands before it in the graph.
+// The next rows are loaded before this tile's reduction.
+// RUN: %{check} weight_and_bias --shape x=0x200
+// RUN: %{check} weight_and_bias --shape x=3x200
+// RUN: %{check} weight_and_bias --shape x=777x200
+// CHECK-LABEL: func @weight_and_bias
+// CHECK: tile.processors
+// CHECK: tile.kernel
+// CHECK-COUNT-2: tile.load
+// CHECK: scf.for
+// CHECK-COUNT-2: tile.load
+// CHECK: tile.reduce sum {{.*}}x1xf32>
+// CHECK: tile.store
+// CHECK: scf.yield
+// CHECK-COUNT-2: tile.store
+// CHECK: tile.kernel
+// CHECK-COUNT-2: scf.if
+func.func @weight_and_bias(%x: tensor<?x200xf32>, %g: tensor<?x200xf32>)
+    -> (tensor<200xf16>, tensor<?x200xf32>, tensor<200xf32>) {
+  %sum = fuse.reduce sum %g over [0] : tensor<?x200xf32> -> tensor<200xf16>
+  %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<?x200xf32>
+  %product = arith.mulf %y, %g : tensor<?x200xf32>
+  %weighted = fuse.reduce sum %product over [0] : tensor<?x200xf32> -> tensor<200xf32>
+  return %sum, %y, %weighted : tensor<200xf16>, tensor<?x200xf32>, tensor<200xf32>
+}
+
+// Totals of three shapes share both kernels. Padding is not zero after exp.
+// RUN: %{check} three_shapes --shape x=3x301x50
+// RUN: %{check} three_shapes --shape x=70x2x50
+// CHECK-LABEL: func @three_shapes
+// CHECK-COUNT-2: tile.kernel
+func.func @three_shapes(%x: tensor<?x?x50xf32>) -> (tensor<?x50xf32>, tensor<50xf32>, tensor<f32>) {
+  %n = fuse.layer_norm %x epsilon(1.0e-5) : tensor<?x?x50xf32>
+  %e = math.exp %n : tensor<?x?x50xf32>
+  %each = fuse.reduce sum %e over [1] : tensor<?x?x50xf32> -> tensor<?x50xf32>
+  %all = fuse.reduce sum %e over [0, 1] : tensor<?x?x50xf32> -> tensor<50xf32>
+  %one = fuse.reduce mean %e over [0, 1, 2] : tensor<?x?x50xf32> -> tensor<f32>
+  return %each, %all, %one : tensor<?x50xf32>, tensor<50xf32>, tensor<f32>
+}
+
+// No tile holds a row of unknown length, so the total has a kernel of its own.
+// RUN: %{check} dynamic_width --shape x=90x700
+// CHECK-LABEL: func @dynamic_width
+// CHECK-COUNT-3: tile.kernel
+func.func @dynamic_width(%x: tensor<?x?xf32>) -> (tensor<?x?xf32>, tensor<?xf32>) {
+  %y = fuse.softmax %x : tensor<?x?xf32>
+  %sum = fuse.reduce sum %x over [0] : tensor<?x?xf32> -> tensor<?xf32>
+  return %y, %sum : tensor<?x?xf32>, tensor<?xf32>
+}
+
+// Each block of a long vector is a part.
+// RUN: %{check} vector --shape x=10001
+// CHECK-LABEL: func @vector
+// CHECK-COUNT-2: tile.kernel
+func.func @vector(%x: tensor<?xi32>) -> tensor<i32> {
+  %sum = fuse.reduce sum %x over [0] : tensor<?xi32> -> tensor<i32>
+  return %sum : tensor<i32>
+}
+
+}

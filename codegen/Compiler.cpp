@@ -101,35 +101,70 @@ struct Compiler::State {
                                                 : StringRef(text).rtrim());
   }
 
+  void addFunction(func::FuncOp graph, json::Object signature,
+                   std::optional<size_t> original) {
+    FunctionInfo info{.name = graph.getName().str(), .original = original};
+    json::Array variants;
+    for (const Variant &variant : listVariants(graph)) {
+      info.variants.push_back(variant.name);
+      variants.push_back(writeVariant(variant, graph.getFunctionType()));
+    }
+    signature["variants"] = std::move(variants);
+    graphs.push_back(graph);
+    functions.push_back(std::move(info));
+    signatures.push_back(std::move(signature));
+  }
+
   /// Fills in the rest of the state from the graphs as parsed.
   LogicalResult prepareGraphs() {
-    SmallVector<json::Object> signatures;
+    SmallVector<json::Object> written;
     for (auto graph : module->getOps<func::FuncOp>()) {
-      FailureOr<json::Object> signature = writeSignature(graph);
-      if (failed(signature))
+      FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
+      if (failed(sizes))
         return failure();
-      signatures.push_back(std::move(*signature));
+      conditions.push_back(sizes->getConditions());
+      written.push_back(writeSignature(graph, *sizes, conditions.back()));
     }
     PassManager passes(&context);
     buildGraphPipeline(passes);
     if (failed(passes.run(*module)))
       return failure();
-
-    graphs = llvm::to_vector(module->getOps<func::FuncOp>());
-    for (auto [graph, signature] : llvm::zip_equal(graphs, signatures)) {
-      FunctionInfo &info = functions.emplace_back();
-      info.name = graph.getName();
-      json::Array variants;
-      for (const Variant &variant : listVariants(graph)) {
-        info.variants.push_back(variant.name);
-        variants.push_back(writeVariant(variant, graph.getFunctionType()));
-      }
-      signature["variants"] = std::move(variants);
-      interface.push_back(std::move(signature));
-    }
-    interfaceText = toText(
-        json::Value(json::Object{{"functions", json::Array(interface)}}));
+    for (auto [graph, signature] :
+         llvm::zip_equal(module->getOps<func::FuncOp>(), written))
+      addFunction(graph, std::move(signature), std::nullopt);
     return success();
+  }
+
+  LogicalResult addGradient(size_t function, const GradientOptions &options) {
+    // In a module of their own, the pair's names cannot clash with the user's.
+    ModuleOp own = *derived.emplace_back(ModuleOp::create(module->getLoc()));
+    func::FuncOp graph = graphs[function].clone();
+    own.push_back(graph);
+    FailureOr<Derivative> pair = tilefuse::differentiate(graph, options);
+    if (failed(pair))
+      return failure();
+    FailureOr<fuse::Sizes> forwardSizes = fuse::Sizes::analyze(pair->forward);
+    FailureOr<fuse::Sizes> backwardSizes = fuse::Sizes::analyze(pair->backward);
+    if (failed(forwardSizes) || failed(backwardSizes))
+      return failure();
+
+    addFunction(
+        pair->forward,
+        writeSignature(pair->forward, *forwardSizes, conditions[function]),
+        function);
+    json::Object backward = writeSignature(pair->backward, *backwardSizes,
+                                           backwardSizes->getConditions());
+    writeRoles(backward, pair->inputs, options);
+    addFunction(pair->backward, std::move(backward), function);
+    gradients.push_back(writeGradient(function, options));
+    return success();
+  }
+
+  json::Value writeInterface(json::Array entries) const {
+    json::Object interface{{"functions", std::move(entries)}};
+    if (!gradients.empty())
+      interface["gradients"] = json::Array(gradients);
+    return interface;
   }
 
   /// Stops after Stage::Tile or Stage::Llvm.
@@ -184,10 +219,16 @@ struct Compiler::State {
   MLIRContext context{MLIRContext::Threading::DISABLED};
   llvm::SourceMgr sources;
   OwningOpRef<ModuleOp> module;
+  std::vector<OwningOpRef<ModuleOp>> derived;
+  /// Those of each function as it was parsed. Simplifying can drop the ops that
+  /// imply one.
+  std::vector<std::vector<fuse::SizeCondition>> conditions;
+  json::Array gradients;
+
+  // One of each for every function, derived ones included.
   SmallVector<func::FuncOp> graphs;
   std::vector<FunctionInfo> functions;
-  json::Array interface;
-  std::string interfaceText;
+  json::Array signatures;
 };
 
 Compiler::Compiler(std::unique_ptr<State> state) : state(std::move(state)) {}
@@ -210,8 +251,13 @@ ArrayRef<FunctionInfo> Compiler::getFunctions() const {
   return state->functions;
 }
 
-const std::string &Compiler::getInterface() const {
-  return state->interfaceText;
+llvm::Error Compiler::differentiate(size_t function,
+                                    const GradientOptions &options) {
+  return state->diagnose([&] { return state->addGradient(function, options); });
+}
+
+std::string Compiler::getInterface() const {
+  return toText(state->writeInterface(state->signatures));
 }
 
 Expected<std::string> Compiler::emit(size_t function, size_t variant,
@@ -240,7 +286,7 @@ Expected<std::string> Compiler::emit(size_t function, size_t variant,
 }
 
 Expected<std::string> Compiler::emitPlans(ArrayRef<std::string> targets) {
-  json::Array functions = state->interface;
+  json::Array functions = state->signatures;
   for (auto [function, signature] : llvm::enumerate(functions)) {
     for (auto [variant, entry] :
          llvm::enumerate(*signature.getAsObject()->getArray("variants"))) {
@@ -254,7 +300,7 @@ Expected<std::string> Compiler::emitPlans(ArrayRef<std::string> targets) {
       (*entry.getAsObject())["plans"] = std::move(plans);
     }
   }
-  return formatJson(json::Object{{"functions", std::move(functions)}});
+  return formatJson(state->writeInterface(std::move(functions)));
 }
 
 Expected<CompiledVariant> Compiler::compile(size_t function, size_t variant,

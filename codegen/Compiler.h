@@ -14,6 +14,8 @@
 
 namespace tilefuse {
 
+struct GradientOptions;
+
 /// The forms that a function takes on its way down, in order.
 enum class Stage : uint8_t { Fuse, Tile, Llvm, Assembly, Binary };
 
@@ -21,6 +23,8 @@ struct FunctionInfo {
   std::string name;
   /// The most specialised first. The last takes any layout.
   std::vector<std::string> variants;
+  /// For a forward or a backward function, the one that it is derived from.
+  std::optional<size_t> original;
 };
 
 struct KernelReport {
@@ -61,9 +65,12 @@ public:
 
   llvm::ArrayRef<FunctionInfo> getFunctions() const;
 
+  /// Adds a forward and a backward function after all others.
+  llvm::Error differentiate(size_t function, const GradientOptions &options);
+
   /// The signatures, size checks and variant guards of all functions, as JSON.
   /// They hold for every target.
-  const std::string &getInterface() const;
+  std::string getInterface() const;
 
   /// The function at `stage`: text, or the bytes of the binary. Stage::Fuse is
   /// the graph after decomposition, and is the same for all variants.

@@ -2,15 +2,28 @@
 #ifndef TILEFUSE_CODEGEN_PLAN_H
 #define TILEFUSE_CODEGEN_PLAN_H
 
+#include "dialect/fuse/Sizes.h"
+#include "lowering/Differentiate.h"
 #include "lowering/Variants.h"
 
 #include "llvm/Support/JSON.h"
 
 namespace tilefuse {
 
-/// A graph's name, arguments, results and size checks. Takes the graph as it
-/// was parsed, since simplifying it can drop the ops that imply a check.
-mlir::FailureOr<llvm::json::Object> writeSignature(mlir::func::FuncOp graph);
+/// A graph's name, arguments and results, with `conditions` as its checks. They
+/// must imply those that `sizes` assumes.
+llvm::json::Object
+writeSignature(mlir::func::FuncOp graph, const fuse::Sizes &sizes,
+               llvm::ArrayRef<fuse::SizeCondition> conditions);
+
+/// Adds the role of each operand to the signature of a backward function.
+void writeRoles(llvm::json::Object &signature,
+                llvm::ArrayRef<BackwardInput> inputs,
+                const GradientOptions &options);
+
+/// Says which gradient of the function at `position` a pair of functions gives.
+llvm::json::Object writeGradient(size_t position,
+                                 const GradientOptions &options);
 
 /// A variant's name, and a guard for each tensor of which it assumes more than
 /// the graph's type says.

@@ -2,7 +2,6 @@
 #include "codegen/Plan.h"
 #include "codegen/PlanValues.h"
 #include "dialect/fuse/Graph.h"
-#include "dialect/fuse/Sizes.h"
 #include "dialect/tile/Ops.h"
 
 #include "mlir/Support/DebugStringHelper.h"
@@ -81,24 +80,21 @@ json::Object writeCheck(const SizeCondition &condition, PlanValues &values) {
 
 } // namespace
 
-FailureOr<json::Object> writeSignature(func::FuncOp graph) {
-  FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
-  if (failed(sizes))
-    return failure();
-
+json::Object writeSignature(func::FuncOp graph, const fuse::Sizes &sizes,
+                            ArrayRef<SizeCondition> conditions) {
   PlanValues values;
   json::Array arguments, results, checks;
   for (auto [index, type] : llvm::enumerate(graph.getArgumentTypes()))
     arguments.push_back(
         writeOperand(fuse::getArgumentName(graph, index), type));
-  for (const SizeCondition &condition : sizes->getConditions())
+  for (const SizeCondition &condition : conditions)
     checks.push_back(writeCheck(condition, values));
   for (auto [index, value] :
        llvm::enumerate(graph.front().getTerminator()->getOperands())) {
     json::Object result =
         writeOperand(fuse::getResultName(graph, index), value.getType());
     json::Array extents;
-    for (const Size &size : sizes->getShape(value))
+    for (const Size &size : sizes.getShape(value))
       extents.push_back(writeSize(size, values));
     result["extents"] = std::move(extents);
     results.push_back(std::move(result));
@@ -108,6 +104,33 @@ FailureOr<json::Object> writeSignature(func::FuncOp graph) {
                       {"results", std::move(results)},
                       {"checks", std::move(checks)},
                       {"values", values.toJson()}};
+}
+
+void writeRoles(json::Object &signature, ArrayRef<BackwardInput> inputs,
+                const GradientOptions &options) {
+  auto assign = [](json::Value &operand, const char *role, unsigned origin) {
+    operand.getAsObject()->insert({"role", role});
+    operand.getAsObject()->insert({"origin", origin});
+  };
+  using enum BackwardInput::Kind;
+  for (auto [argument, input] :
+       llvm::zip_equal(*signature.getArray("arguments"), inputs))
+    assign(argument,
+           input.kind == Argument ? "forward_argument"
+           : input.kind == Result ? "forward_result"
+                                  : "result_gradient",
+           input.index);
+  for (auto [result, origin] :
+       llvm::zip_equal(*signature.getArray("results"), options.arguments))
+    assign(result, "argument_gradient", origin);
+}
+
+json::Object writeGradient(size_t position, const GradientOptions &options) {
+  return json::Object{{"function", position},
+                      {"arguments", json::Array(options.arguments)},
+                      {"results", json::Array(options.results)},
+                      {"memory_saving", options.memorySaving},
+                      {"deterministic", options.deterministic}};
 }
 
 json::Object writeVariant(const Variant &variant, FunctionType graphType) {

@@ -6,6 +6,7 @@
  *
  *   tilefuse_compile or tilefuse_load_bundle    gives a module
  *   tilefuse_find_function                      gives one of its functions
+ *   tilefuse_differentiate                      gives its forward and backward
  *   tilefuse_result_shapes                      says what results to allocate
  *   tilefuse_workspace_size                     says what scratch to allocate
  *   tilefuse_launch                             runs the function
@@ -98,6 +99,15 @@ typedef enum tilefuse_kind {
 
 #define TILEFUSE_DYNAMIC (-1)
 
+/* What a parameter of a backward function is; see tilefuse_differentiate. */
+typedef enum tilefuse_role {
+  TILEFUSE_NO_ROLE = 0,          /* in every other function */
+  TILEFUSE_FORWARD_ARGUMENT = 1, /* pass the forward's argument `origin` */
+  TILEFUSE_FORWARD_RESULT = 2,   /* pass the forward's result `origin` */
+  TILEFUSE_RESULT_GRADIENT = 3,  /* pass the gradient of result `origin` */
+  TILEFUSE_ARGUMENT_GRADIENT = 4 /* receives that of argument `origin` */
+} tilefuse_role;
+
 /* An argument or a result as the graph declares it. Later versions may append
  * fields, so use it through the library's pointer. */
 typedef struct tilefuse_parameter {
@@ -106,6 +116,8 @@ typedef struct tilefuse_parameter {
   DLDataType dtype;     /* i1 is DLPack's bool: code 6, 8 bits */
   int32_t rank;         /* 0 for a scalar */
   const int64_t *shape; /* `rank` extents, each fixed or TILEFUSE_DYNAMIC */
+  int32_t role;         /* a tilefuse_role */
+  int32_t origin;
 } tilefuse_parameter;
 
 TILEFUSE_API size_t tilefuse_function_count(const tilefuse_module *module);
@@ -125,6 +137,37 @@ TILEFUSE_API const tilefuse_parameter *
 tilefuse_argument_at(const tilefuse_function *function, size_t index);
 TILEFUSE_API const tilefuse_parameter *
 tilefuse_result_at(const tilefuse_function *function, size_t index);
+
+/*--- Gradients -------------------------------------------------------------*/
+
+typedef enum tilefuse_gradient_flag {
+  /* Keep a norm's output for the backward function, instead of its input. */
+  TILEFUSE_MEMORY_SAVING = 1,
+  /* Give the same bits on every run. */
+  TILEFUSE_DETERMINISTIC = 2
+} tilefuse_gradient_flag;
+
+typedef struct tilefuse_gradient_options {
+  size_t struct_size; /* sizeof(tilefuse_gradient_options) */
+  /* A byte for each argument, not zero if its gradient is wanted. NULL means
+   * every floating-point tensor. */
+  const uint8_t *arguments;
+  /* A byte for each result, not zero if a gradient arrives at it. NULL means
+   * every floating-point result. */
+  const uint8_t *results;
+  uint64_t flags; /* any of tilefuse_gradient_flag */
+} tilefuse_gradient_options;
+
+/* Gives a pair of functions that are launched like any other. `forward` takes
+ * the arguments of `function`, and gives its results followed by tensors to
+ * save. `backward` takes only what it needs, as its parameters' roles say, and
+ * gives the wanted gradients in the order of the arguments.
+ *
+ * Equal options give the same pair. A bundle has only the pair that it was
+ * compiled with. NULL `options` mean that pair, and for source the defaults. */
+TILEFUSE_API tilefuse_status tilefuse_differentiate(
+    const tilefuse_function *function, const tilefuse_gradient_options *options,
+    const tilefuse_function **forward, const tilefuse_function **backward);
 
 /*--- Calls -----------------------------------------------------------------*/
 

@@ -121,13 +121,13 @@ tilefuse_status tilefuse_load_bundle_file(const char *path,
 void tilefuse_free_module(tilefuse_module *module) { delete unwrap(module); }
 
 size_t tilefuse_function_count(const tilefuse_module *module) {
-  return module ? unwrap(module)->getFunctions().size() : 0;
+  return module ? unwrap(module)->getFunctionCount() : 0;
 }
 
 const tilefuse_function *tilefuse_function_at(const tilefuse_module *module,
                                               size_t index) {
   return index < tilefuse_function_count(module)
-             ? wrap(unwrap(module)->getFunctions()[index])
+             ? wrap(unwrap(module)->getFunction(index))
              : nullptr;
 }
 
@@ -140,7 +140,8 @@ tilefuse_status tilefuse_find_function(const tilefuse_module *module,
     TILEFUSE_TRY(requireNonNull(module, "module"));
     TILEFUSE_TRY(requireNonNull(name, "name"));
     std::string names;
-    for (const Function &candidate : unwrap(module)->getFunctions()) {
+    for (size_t i = 0; i < tilefuse_function_count(module); ++i) {
+      const Function &candidate = unwrap(module)->getFunction(i);
       if (candidate.getSignature().name == name) {
         *function = wrap(candidate);
         return Status();
@@ -177,6 +178,28 @@ const tilefuse_parameter *tilefuse_result_at(const tilefuse_function *function,
   return index < tilefuse_result_count(function)
              ? &unwrap(function)->getParameters()[position]
              : nullptr;
+}
+
+tilefuse_status tilefuse_differentiate(const tilefuse_function *function,
+                                       const tilefuse_gradient_options *options,
+                                       const tilefuse_function **forward,
+                                       const tilefuse_function **backward) {
+  return report([&] {
+    TILEFUSE_TRY(requireNonNull(forward, "forward"));
+    TILEFUSE_TRY(requireNonNull(backward, "backward"));
+    *forward = *backward = nullptr;
+    TILEFUSE_TRY(requireNonNull(function, "function"));
+    if (options)
+      TILEFUSE_TRY(checkSizedStruct(options, "options"));
+    const Function &original = *unwrap(function);
+    Result<Module::Pair> pair =
+        original.getModule().differentiate(original, options);
+    if (!pair.failed()) {
+      *forward = wrap(*pair->first);
+      *backward = wrap(*pair->second);
+    }
+    return pair.takeStatus();
+  }());
 }
 
 tilefuse_status tilefuse_result_shapes(const tilefuse_function *function,

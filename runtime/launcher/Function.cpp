@@ -49,8 +49,8 @@ std::vector<Interval> boundInputs(const Signature &signature,
 
 } // namespace
 
-Function::Function(Signature signature, size_t position, CodeSource &source)
-    : signature(std::move(signature)), position(position), source(source),
+Function::Function(Signature signature, size_t position, Module &module)
+    : signature(std::move(signature)), position(position), module(module),
       loaded(this->signature.variants.size()) {
   for (const Operand &operand : this->signature.operands) {
     const tilefuse_kind scalarKind =
@@ -58,7 +58,7 @@ Function::Function(Signature signature, size_t position, CodeSource &source)
     parameters.push_back({operand.name.c_str(),
                           operand.isTensor ? TILEFUSE_TENSOR : scalarKind,
                           operand.type, static_cast<int32_t>(operand.rank()),
-                          operand.shape.data()});
+                          operand.shape.data(), operand.role, operand.origin});
   }
 }
 
@@ -80,7 +80,8 @@ Function::getLoaded(size_t variant, Device &device) const {
 
 Result<const Function::LoadedVariant *> Function::load(size_t variant,
                                                        Device &device) const {
-  Result<Code> code = source.getCode(position, variant, device.getTarget());
+  Result<Code> code =
+      module.getSource().getCode(position, variant, device.getTarget());
   if (code.failed())
     return code.takeStatus();
   Result<Plan> plan = readPlan(code->plan, signature);

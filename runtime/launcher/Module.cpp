@@ -21,6 +21,11 @@ public:
                 ", but the bundle holds ", listTargets());
   }
 
+  Result<std::unique_ptr<Module>>
+  differentiate(const GradientChoice & /*choice*/) override {
+    return nullptr;
+  }
+
 private:
   std::string listTargets() const {
     std::set<std::string> targets;
@@ -38,24 +43,27 @@ private:
 
 } // namespace
 
-Module::Module(std::vector<Signature> signatures,
-               std::unique_ptr<CodeSource> source)
-    : source(std::move(source)) {
-  for (Signature &signature : signatures)
-    functions.emplace_back(std::move(signature), functions.size(),
-                           *this->source);
+Result<std::unique_ptr<Module>>
+Module::create(std::string_view interface, std::unique_ptr<CodeSource> source) {
+  Result<Interface> read = readInterface(interface);
+  if (read.failed())
+    return read.takeStatus();
+  std::unique_ptr<Module> module(new Module);
+  module->source = std::move(source);
+  module->gradients = std::move(read->gradients);
+  for (Signature &signature : read->functions)
+    module->functions.emplace_back(std::move(signature),
+                                   module->functions.size(), *module);
+  return module;
 }
 
 Result<std::unique_ptr<Module>> Module::fromBundle(std::string_view bytes) {
   Result<Sections> sections = unpackSections(bytes);
   if (sections.failed())
     return sections.takeStatus();
-  auto signatures = readInterface((*sections)[interfaceSection]);
-  if (signatures.failed())
-    return signatures.takeStatus();
-  return std::make_unique<Module>(
-      std::move(*signatures),
-      std::make_unique<BundleSource>(std::move(*sections)));
+  const std::string interface = std::move((*sections)[interfaceSection]);
+  return create(interface,
+                std::make_unique<BundleSource>(std::move(*sections)));
 }
 
 std::atomic<uint64_t> &getCounter(tilefuse_counter counter) {

@@ -11,7 +11,7 @@
 
 namespace tilefuse::runtime {
 
-class Binding;
+class Module;
 
 /// Where a module's code comes from: a bundle, or the compiler.
 class CodeSource {
@@ -20,12 +20,17 @@ public:
   /// Called from many threads, and once for each device that needs the code.
   virtual Result<Code> getCode(size_t function, size_t variant,
                                const std::string &target) = 0;
+  /// Another module, which holds the gradient. Null if there is no compiler.
+  virtual Result<std::unique_ptr<Module>>
+  differentiate(const GradientChoice &choice) = 0;
 };
 
 class Function {
 public:
-  Function(Signature signature, size_t position, CodeSource &source);
+  Function(Signature signature, size_t position, Module &module);
 
+  Module &getModule() const { return module; }
+  size_t getPosition() const { return position; }
   const Signature &getSignature() const { return signature; }
   /// The arguments, then the results.
   std::span<const tilefuse_parameter> getParameters() const {
@@ -60,7 +65,7 @@ private:
   Signature signature;
   std::vector<tilefuse_parameter> parameters;
   size_t position;
-  CodeSource &source;
+  Module &module;
 
   /// A list for each variant. They only grow, so launches read without a lock.
   mutable std::vector<std::atomic<const LoadedVariant *>> loaded;
@@ -70,15 +75,38 @@ private:
 
 class Module {
 public:
-  Module(std::vector<Signature> signatures, std::unique_ptr<CodeSource> source);
-
+  static Result<std::unique_ptr<Module>>
+  create(std::string_view interface, std::unique_ptr<CodeSource> source);
   static Result<std::unique_ptr<Module>> fromBundle(std::string_view bytes);
 
-  const std::deque<Function> &getFunctions() const { return functions; }
+  /// Counts those of the source, and not their derivatives.
+  size_t getFunctionCount() const {
+    return functions.size() - 2 * gradients.size();
+  }
+  const Function &getFunction(size_t position) const {
+    return functions[position];
+  }
+  CodeSource &getSource() const { return *source; }
+
+  /// A forward and a backward function, which live as long as this module.
+  using Pair = std::pair<const Function *, const Function *>;
+  Result<Pair> differentiate(const Function &function,
+                             const tilefuse_gradient_options *options);
 
 private:
+  Module() = default;
+
+  Pair getPair(const Gradient &gradient) const {
+    return {&functions[gradient.forward], &functions[gradient.forward + 1]};
+  }
+
   std::unique_ptr<CodeSource> source;
   std::deque<Function> functions;
+  std::vector<Gradient> gradients;
+
+  std::mutex deriving;
+  /// Each holds one gradient that the source made on demand.
+  std::vector<std::unique_ptr<Module>> derived;
 };
 
 /// Defined by the JIT in libtilefuse, and as a refusal in the launcher library.

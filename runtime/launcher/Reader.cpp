@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <bit>
 
 namespace tilefuse::runtime {
@@ -41,6 +42,11 @@ constexpr NamedOpcode namedOpcodes[] = {
     {"select", Opcode::Select},
 };
 
+/// In the order of tilefuse_role.
+constexpr std::string_view roleNames[] = {"none", "forward_argument",
+                                          "forward_result", "result_gradient",
+                                          "argument_gradient"};
+
 /// Remembers the first thing that is wrong and reads on with harmless values,
 /// so that the code below follows the schema and nothing else.
 class Reader {
@@ -53,11 +59,24 @@ public:
     return value;
   }
 
-  std::vector<Signature> readInterface(const Json &json) {
-    std::vector<Signature> signatures;
+  Interface readInterface(const Json &json) {
+    Interface interface;
     for (const Json &function : list(json, "functions"))
-      signatures.push_back(readSignature(function));
-    return signatures;
+      interface.functions.push_back(readSignature(function));
+    if (!json.contains("gradients"))
+      return interface;
+    const Json &gradients = list(json, "gradients");
+    if (!require(2 * gradients.size() < interface.functions.size(),
+                 "a gradient lacks its functions"))
+      return interface;
+    const auto written =
+        std::span(interface.functions)
+            .first(interface.functions.size() - 2 * gradients.size());
+    for (const Json &gradient : gradients)
+      interface.gradients.push_back(
+          {readGradientChoice(gradient, written),
+           written.size() + 2 * interface.gradients.size()});
+    return interface;
   }
 
   Plan readPlan(const Json &json, const Signature &signature) {
@@ -117,6 +136,11 @@ private:
     return require(low <= number && number <= high, "a number is out of range")
                ? number
                : low;
+  }
+
+  bool boolean(const Json &json) {
+    return require(json.is_boolean(), "expected true or false") &&
+           json.get<bool>();
   }
 
   uint32_t count(const Json &json, int64_t low) {
@@ -226,6 +250,13 @@ private:
     if (operand.isTensor)
       for (std::optional<int64_t> extent : pattern(json, "shape", 0))
         operand.shape.push_back(extent.value_or(TILEFUSE_DYNAMIC));
+    if (json.contains("role")) {
+      const auto *role =
+          std::ranges::find(roleNames, text(field(json, "role")));
+      if (require(role != std::end(roleNames), "unknown role"))
+        operand.role = static_cast<tilefuse_role>(role - roleNames);
+      operand.origin = static_cast<int32_t>(count(field(json, "origin"), 0));
+    }
     operand.firstInput = signature.inputCount();
     signature.operands.push_back(std::move(operand));
   }
@@ -292,6 +323,20 @@ private:
     return signature;
   }
 
+  GradientChoice readGradientChoice(const Json &json,
+                                    std::span<const Signature> functions) {
+    GradientChoice choice;
+    choice.function = index(field(json, "function"), functions.size());
+    const Signature &function = functions[choice.function];
+    for (const Json &argument : list(json, "arguments"))
+      choice.arguments.push_back(index(argument, function.argumentCount));
+    for (const Json &result : list(json, "results"))
+      choice.results.push_back(index(result, function.results().size()));
+    choice.memorySaving = boolean(field(json, "memory_saving"));
+    choice.deterministic = boolean(field(json, "deterministic"));
+    return choice;
+  }
+
   Descriptor readDescriptor(const Json &json) {
     Descriptor descriptor;
     descriptor.type = type(json);
@@ -339,7 +384,7 @@ Json parse(std::string_view text) {
 
 } // namespace
 
-Result<std::vector<Signature>> readInterface(std::string_view json) {
+Result<Interface> readInterface(std::string_view json) {
   Reader reader;
   return reader.finish(reader.readInterface(parse(json)), "interface");
 }

@@ -9,7 +9,7 @@
 
 namespace tilefuse::runtime {
 
-Result<std::vector<Signature>> readInterface(std::string_view json);
+Result<Interface> readInterface(std::string_view json);
 Result<Plan> readPlan(std::string_view json, const Signature &signature);
 
 } // namespace tilefuse::runtime

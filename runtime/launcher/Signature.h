@@ -35,6 +35,8 @@ struct Operand {
   /// A result's extents, as values of the signature's program.
   std::vector<ValueId> extents;
   size_t firstInput = 0;
+  tilefuse_role role = TILEFUSE_NO_ROLE;
+  int32_t origin = 0;
 };
 
 /// A condition on the arguments' sizes.
@@ -79,6 +81,30 @@ struct Signature {
   std::vector<Check> checks;
   /// A call runs the first one whose guards all hold.
   std::vector<Variant> variants;
+};
+
+/// Which derivative of a function is meant.
+struct GradientChoice {
+  bool operator==(const GradientChoice &) const = default;
+
+  size_t function = 0;
+  /// Positions in ascending order: the arguments whose gradients are wanted,
+  /// and the results at which gradients arrive.
+  std::vector<unsigned> arguments, results;
+  bool memorySaving = false;
+  bool deterministic = false;
+};
+
+struct Gradient {
+  GradientChoice choice;
+  /// The backward function comes right after it.
+  size_t forward = 0;
+};
+
+struct Interface {
+  /// Those of the source, then a pair for each gradient.
+  std::vector<Signature> functions;
+  std::vector<Gradient> gradients;
 };
 
 } // namespace tilefuse::runtime

@@ -26,7 +26,9 @@ if(CUDA_INCLUDE_DIR)
   target_include_directories(tilefuse-launcher-test SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
 endif()
 
-tilefuse_runtime_test(jit CacheTest.cpp JitTest.cpp)
+tilefuse_runtime_test(jit CacheTest.cpp GradientTest.cpp JitTest.cpp)
+target_compile_definitions(tilefuse-jit-test PRIVATE DRIVER="$<TARGET_FILE:tilefuse-driver>")
+add_dependencies(tilefuse-jit-test tilefuse-driver)
 target_link_libraries(tilefuse-jit-test PRIVATE tilefuse_shared)
 
 add_test(NAME package COMMAND ${CMAKE_COMMAND}
@@ -34,7 +36,8 @@ add_test(NAME package COMMAND ${CMAKE_COMMAND}
   -DCOMPILER=${CMAKE_C_COMPILER} -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/PackageTest.cmake)
 
-# Only so that clang-tidy and editors know how the example compiles.
-add_library(tilefuse-c-example OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/docs/examples/c/main.c)
+# Only so that clang-tidy and editors know how the examples compile.
+add_library(tilefuse-c-example OBJECT EXCLUDE_FROM_ALL
+  ${PROJECT_SOURCE_DIR}/docs/examples/c/main.c ${PROJECT_SOURCE_DIR}/docs/examples/c/train.c)
 target_include_directories(tilefuse-c-example
   PRIVATE ${PROJECT_SOURCE_DIR}/runtime ${DLPACK_INCLUDE_DIR})

@@ -1,4 +1,4 @@
-# Installs tilefuse, then builds and runs the C example as an outside project.
+# Installs tilefuse, then builds and runs the C examples as an outside project.
 
 set(work ${BUILD}/test/runtime/package)
 set(prefix ${work}/prefix)
@@ -15,7 +15,7 @@ run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${prefix} --strip)
 run(${CMAKE_COMMAND} -S ${example} -B ${work}/build -DCMAKE_PREFIX_PATH=${prefix}
     -DCMAKE_C_COMPILER=${COMPILER} "-DCMAKE_C_FLAGS=-Wall -Wextra -Wpedantic -Werror")
 run(${CMAKE_COMMAND} --build ${work}/build)
-run(${prefix}/bin/tilefuse compile ${example}/rms_norm.mlir --target host --emit bundle
+run(${prefix}/bin/tilefuse compile ${example}/rms_norm.mlir --target host --grad --wrt weight
     -o ${work}/rms_norm.bundle)
 
 foreach(command "with_compiler;${example}/rms_norm.mlir" "with_launcher;${work}/rms_norm.bundle")
@@ -24,6 +24,11 @@ foreach(command "with_compiler;${example}/rms_norm.mlir" "with_launcher;${work}/
     message(FATAL_ERROR "${command} printed:\n${output}")
   endif()
 endforeach()
+
+run(${work}/build/train ${work}/rms_norm.bundle)
+if(NOT output STREQUAL "2.000 -1.000 0.500 3.000\n")
+  message(FATAL_ERROR "train printed:\n${output}")
+endif()
 
 # Both libraries export what the header declares. Only the driver's entry point may be added.
 file(READ ${prefix}/include/tilefuse.h header)

@@ -6,6 +6,7 @@
 
 #include "dialect/fuse/Graph.h"
 #include "dialect/fuse/Ops.h"
+#include "tools/tilefuse/GradientFlags.h"
 #include "tools/tilefuse/interpreter/Interpreter.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -181,6 +182,14 @@ static Verdict compare(const Comparison &comparison) {
                                                : compareIntegers(comparison);
 }
 
+static bool printVerdict(StringRef name, const Comparison &comparison,
+                         raw_ostream &stream) {
+  Verdict verdict = compare(comparison);
+  stream << "check " << name << ": " << (verdict.passed ? "ok, " : "WRONG, ")
+         << verdict.details << '\n';
+  return verdict.passed;
+}
+
 llvm::Error driver::checkResults(func::FuncOp graph, ArrayRef<Tensor> arguments,
                                  ArrayRef<Tensor> results,
                                  raw_ostream &stream) {
@@ -195,13 +204,47 @@ llvm::Error driver::checkResults(func::FuncOp graph, ArrayRef<Tensor> arguments,
   bool passed = true;
   for (auto [index, value] :
        llvm::enumerate(graph.front().getTerminator()->getOperands())) {
-    Verdict verdict = compare({results[index], (*references)[index],
-                               (*baselines)[index], units.lookup(value)});
-    stream << "check " << fuse::getResultName(graph, index) << ": "
-           << (verdict.passed ? "ok, " : "WRONG, ") << verdict.details << '\n';
-    passed &= verdict.passed;
+    passed &= printVerdict(fuse::getResultName(graph, index),
+                           {results[index], (*references)[index],
+                            (*baselines)[index], units.lookup(value)},
+                           stream);
   }
   if (!passed)
     return llvm::createStringError("the results differ from the interpreter's");
+  return llvm::Error::success();
+}
+
+llvm::Error
+driver::checkGradients(func::FuncOp graph, const GradientOptions &request,
+                       ArrayRef<Tensor> arguments, ArrayRef<Tensor> incoming,
+                       ArrayRef<Tensor> gradients, raw_ostream &stream) {
+  auto interpretAt = [&](Precision precision) {
+    return interpretGradients(graph, arguments, request.results, incoming,
+                              request.arguments, precision);
+  };
+  auto references = interpretAt(Precision::Reference);
+  if (!references)
+    return references.takeError();
+  auto baselines = interpretAt(Precision::Baseline);
+  if (!baselines)
+    return baselines.takeError();
+
+  // A gradient passes back through all that lies before the results.
+  DenseMap<Value, double> units = findUnits(graph);
+  double unit = 0;
+  for (unsigned result : request.results)
+    unit = std::max(
+        unit, units.lookup(graph.front().getTerminator()->getOperand(result)));
+  bool passed = true;
+  for (auto [argument, actual, reference, baseline] :
+       llvm::zip_equal(request.arguments, gradients, *references, *baselines))
+    passed &=
+        printVerdict(getGradientName(fuse::getArgumentName(graph, argument)),
+                     {actual, reference, baseline,
+                      std::max(unit, getUnit(actual.getType()))},
+                     stream);
+  if (!passed)
+    return llvm::createStringError(
+        "the gradients differ from the interpreter's");
   return llvm::Error::success();
 }

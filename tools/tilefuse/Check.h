@@ -3,6 +3,7 @@
 #ifndef TILEFUSE_TOOLS_TILEFUSE_CHECK_H
 #define TILEFUSE_TOOLS_TILEFUSE_CHECK_H
 
+#include "lowering/Differentiate.h"
 #include "tools/tilefuse/Tensor.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -14,6 +15,14 @@ llvm::Error checkResults(mlir::func::FuncOp graph,
                          llvm::ArrayRef<Tensor> arguments,
                          llvm::ArrayRef<Tensor> results,
                          llvm::raw_ostream &stream);
+
+/// Likewise for the gradients that `request` wants, given the `incoming` ones.
+llvm::Error checkGradients(mlir::func::FuncOp graph,
+                           const GradientOptions &request,
+                           llvm::ArrayRef<Tensor> arguments,
+                           llvm::ArrayRef<Tensor> incoming,
+                           llvm::ArrayRef<Tensor> gradients,
+                           llvm::raw_ostream &stream);
 
 } // namespace tilefuse::driver
 

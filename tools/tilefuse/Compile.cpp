@@ -5,6 +5,8 @@
 #include "runtime/jit/DeviceAccess.h"
 #include "tools/tilefuse/Commands.h"
 #include "tools/tilefuse/Files.h"
+#include "tools/tilefuse/GradientFlags.h"
+#include "tools/tilefuse/GraphFile.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -78,7 +80,13 @@ static Expected<std::vector<Unit>> chooseUnits(const CommandLine &line,
   std::vector<std::string> names;
   for (auto [index, function] : enumerate(compiler.getFunctions())) {
     names.push_back(function.name);
-    if (line.get("--function").value_or(function.name) != function.name)
+    // With --grad, a function of the source stands for the two derived from it.
+    if (line.has("--grad") && !function.original)
+      continue;
+    StringRef wanted = line.get("--function").value_or(function.name);
+    if (wanted != function.name &&
+        wanted !=
+            compiler.getFunctions()[function.original.value_or(index)].name)
       continue;
     StringRef name = line.get("--variant").value_or(function.variants.front());
     size_t variant = find(function.variants, name) - function.variants.begin();
@@ -96,7 +104,8 @@ static Expected<std::string> emit(const Form &form, const CommandLine &line,
                                   Compiler &compiler, ArrayRef<Unit> units,
                                   ArrayRef<std::string> targets) {
   if (!form.stage) {
-    if (line.has("--function") || line.has("--variant"))
+    if ((line.has("--function") && !line.has("--grad")) ||
+        line.has("--variant"))
       return usageError("a " + form.name +
                         " covers every function and variant, so --function "
                         "and --variant do not apply");
@@ -158,7 +167,30 @@ static Error describe(Compiler &compiler, const Unit &unit, bool inDetail,
   return Error::success();
 }
 
+/// Derives the functions that --function names, or else all.
+static Error differentiate(const CommandLine &line, const MemoryBuffer &source,
+                           Compiler &compiler) {
+  Expected<GraphFile> file = GraphFile::parse(source);
+  if (!file)
+    return file.takeError();
+  for (auto [index, graph] :
+       enumerate(file->module->getOps<mlir::func::FuncOp>())) {
+    StringRef suffix = line.get("--function").value_or(graph.getName());
+    if (!suffix.consume_front(graph.getName()) ||
+        !is_contained<StringRef>({"", "_forward", "_backward"}, suffix))
+      continue;
+    Expected<GradientOptions> request = chooseGradient(line, graph);
+    if (!request)
+      return request.takeError();
+    if (Error error = compiler.differentiate(index, *request))
+      return error;
+  }
+  return Error::success();
+}
+
 static Error compile(const CommandLine &line) {
+  if (Error error = checkGradientFlags(line))
+    return error;
   const Form *form = nullptr;
   if (Error error = chooseForm(line).moveInto(form))
     return error;
@@ -178,6 +210,9 @@ static Error compile(const CommandLine &line) {
                                    (*source)->getBufferIdentifier());
   if (!compiler)
     return compiler.takeError();
+  if (line.has("--grad"))
+    if (Error error = differentiate(line, **source, **compiler))
+      return error;
   Expected<std::vector<Unit>> units = chooseUnits(line, **compiler, *targets);
   if (!units)
     return units.takeError();
@@ -207,31 +242,31 @@ Command driver::getCompileCommand() {
       .name = "compile",
       .summary = "Compile a file of graphs",
       .takesFile = true,
-      .flags = {{"--target", "TARGET",
-                 "What to compile for; 'tilefuse info' lists them.\n"
-                 "Repeat it for a plan or bundle of several.\n"
-                 "Default: the target of the best device.",
-                 /*repeats=*/true},
-                {"--emit", "FORM",
-                 "fuse    the graph, decomposed and simplified\n"
-                 "tile    the scheduled kernels\n"
-                 "llvm    LLVM IR\n"
-                 "asm     PTX, AMD or host assembly\n"
-                 "binary  a cubin, code object or host image\n"
-                 "plan    the launch plan, as JSON\n"
-                 "bundle  all that the launcher needs\n"
-                 "Default: bundle with -o. With neither, only\n"
-                 "check that the file compiles."},
-                {"--output", "FILE",
-                 "Where to write. Default: standard output.",
-                 /*repeats=*/false, "-o"},
-                {"--function", "NAME", "Only this function. Default: all."},
-                {"--variant", "NAME",
-                 "Which variant to show; --report lists them.\n"
-                 "Default: the most specialised."},
-                {"--report", "",
-                 "Print what each kernel fuses, its schedule,\n"
-                 "registers, spills and shared memory."}},
+      .flags = addGradientFlags(
+          {{"--target", "TARGET",
+            "What to compile for; 'tilefuse info' lists them.\n"
+            "Repeat it for a plan or bundle of several.\n"
+            "Default: the target of the best device.",
+            /*repeats=*/true},
+           {"--emit", "FORM",
+            "fuse    the graph, decomposed and simplified\n"
+            "tile    the scheduled kernels\n"
+            "llvm    LLVM IR\n"
+            "asm     PTX, AMD or host assembly\n"
+            "binary  a cubin, code object or host image\n"
+            "plan    the launch plan, as JSON\n"
+            "bundle  all that the launcher needs\n"
+            "Default: bundle with -o. With neither, only\n"
+            "check that the file compiles."},
+           {"--output", "FILE", "Where to write. Default: standard output.",
+            /*repeats=*/false, "-o"},
+           {"--function", "NAME", "Only this function. Default: all."},
+           {"--variant", "NAME",
+            "Which variant to show; --report lists them.\n"
+            "Default: the most specialised."},
+           {"--report", "",
+            "Print what each kernel fuses, its schedule,\n"
+            "registers, spills and shared memory."}}),
       .examples = {"norm.mlir --target sm_90a --report",
                    "norm.mlir --target sm_90a --emit asm",
                    "norm.mlir --target sm_90a --target host -o norm.bundle"},

@@ -4,6 +4,7 @@
 #include "dialect/fuse/Ops.h"
 #include "dialect/fuse/Sizes.h"
 #include "tools/tilefuse/Files.h"
+#include "tools/tilefuse/GradientFlags.h"
 #include "tools/tilefuse/TensorFiles.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -21,7 +22,8 @@ constexpr int64_t randomIntegerLimit = 16;
 
 namespace {
 struct Slot {
-  mlir::BlockArgument argument;
+  /// For an incoming gradient, the result whose shape and type it has.
+  mlir::Value argument;
   std::string name;
   std::optional<Shape> shape;
   std::optional<Tensor> tensor;
@@ -35,9 +37,13 @@ struct Slot {
 
 class Gatherer {
 public:
-  explicit Gatherer(mlir::func::FuncOp graph) : graph(graph) {
+  Gatherer(mlir::func::FuncOp graph, ArrayRef<unsigned> receiving)
+      : graph(graph) {
     for (auto [index, argument] : enumerate(graph.getArguments()))
       slots.push_back({argument, fuse::getArgumentName(graph, index)});
+    for (unsigned index : receiving)
+      slots.push_back({graph.front().getTerminator()->getOperand(index),
+                       getGradientName(fuse::getResultName(graph, index))});
   }
 
   Error addInput(StringRef text);
@@ -220,6 +226,19 @@ Shape Gatherer::inferShape(const Slot &slot, const fuse::Sizes &sizes) const {
   return shape;
 }
 
+static Shape inferResultShape(const Slot &slot, const fuse::Sizes &sizes,
+                              ArrayRef<Tensor> arguments) {
+  return map_to_vector(
+      sizes.getShape(slot.argument), [&](const fuse::Size &formula) {
+        fuse::Size size =
+            formula.substitute([&](unsigned argument, unsigned axis) {
+              ArrayRef<int64_t> shape = arguments[argument].getShape();
+              return axis < shape.size() ? shape[axis] : 0;
+            });
+        return std::max<int64_t>(size.getConstant().value_or(0), 0);
+      });
+}
+
 /// Each argument has its own stream, so that its values do not depend on how
 /// the others were given.
 static void fillRandomly(Tensor &tensor, uint64_t seed, unsigned argument) {
@@ -243,25 +262,30 @@ Expected<Inputs> Gatherer::finish(uint64_t seed) {
                         slot.getType().name + "; give it with --input " +
                         slot.name + "=VALUE");
     if (!slot.tensor) {
-      Shape shape = slot.shape ? *slot.shape : inferShape(slot, sizes);
+      Shape shape = slot.shape ? *slot.shape
+                    : index < graph.getNumArguments()
+                        ? inferShape(slot, sizes)
+                        : inferResultShape(slot, sizes, inputs.tensors);
       if (Error error =
               Tensor::create(slot.getType(), shape).moveInto(slot.tensor))
         return error;
       fillRandomly(*slot.tensor, seed, index);
     }
     inputs.tensors.push_back(std::move(*slot.tensor));
+    inputs.names.push_back(slot.name);
     inputs.origins.push_back(slot.origin);
   }
   return inputs;
 }
 
 Expected<Inputs> driver::gatherInputs(mlir::func::FuncOp graph,
+                                      ArrayRef<unsigned> receiving,
                                       const CommandLine &line) {
   uint64_t seed = 0;
   if (auto text = line.get("--seed"); text && !to_integer(*text, seed, 10))
     return usageError("--seed needs a whole number, but got '" + *text + "'");
 
-  Gatherer gatherer(graph);
+  Gatherer gatherer(graph, receiving);
   for (StringRef text : line.getAll("--shape"))
     if (Error error = gatherer.addShape(text))
       return error;

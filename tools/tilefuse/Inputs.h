@@ -11,14 +11,18 @@
 namespace tilefuse::driver {
 
 struct Inputs {
-  /// One for each argument. A launch still has to check their shapes and types.
+  /// One for each argument, then the incoming gradients. A launch still has to
+  /// check their shapes and types.
   std::vector<Tensor> tensors;
+  std::vector<std::string> names;
   /// Where each came from: a file's name, "given" or "random".
   std::vector<std::string> origins;
 };
 
-/// Follows --input, --shape and --seed.
+/// Follows --input, --shape and --seed. Gradients arrive at the results at
+/// `receiving`.
 llvm::Expected<Inputs> gatherInputs(mlir::func::FuncOp graph,
+                                    llvm::ArrayRef<unsigned> receiving,
                                     const CommandLine &line);
 
 } // namespace tilefuse::driver

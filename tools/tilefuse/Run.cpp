@@ -1,12 +1,13 @@
 // tilefuse run
 
 #include "dialect/fuse/Graph.h"
-#include "dialect/fuse/Parse.h"
-#include "lowering/Pipeline.h"
+#include "tools/tilefuse/Backward.h"
 #include "tools/tilefuse/Check.h"
 #include "tools/tilefuse/Commands.h"
 #include "tools/tilefuse/Files.h"
 #include "tools/tilefuse/Flops.h"
+#include "tools/tilefuse/GradientFlags.h"
+#include "tools/tilefuse/GraphFile.h"
 #include "tools/tilefuse/Inputs.h"
 #include "tools/tilefuse/Launch.h"
 #include "tools/tilefuse/TensorFiles.h"
@@ -24,6 +25,14 @@ namespace {
 struct Output {
   StringRef path;
   SmallVector<unsigned> results;
+};
+
+/// A launch that has run once.
+struct Step {
+  std::unique_ptr<Launch> launch;
+  std::vector<Tensor> results;
+  /// Of its arguments and results.
+  double bytes = 0;
 };
 
 using OwnedModule =
@@ -76,11 +85,9 @@ static Expected<DeviceInfo> chooseDevice(const CommandLine &line) {
   return createStringError("no usable device " + wanted + problems);
 }
 
-static Expected<Output> parseOutput(StringRef text, FuncOp graph) {
-  std::vector<std::string> names;
-  for (unsigned index = 0; index < graph.getNumResults(); ++index)
-    names.push_back(fuse::getResultName(graph, index));
-  Output output{text, to_vector(seq(graph.getNumResults()))};
+static Expected<Output> parseOutput(StringRef text,
+                                    ArrayRef<std::string> names) {
+  Output output{text, to_vector(seq<unsigned>(names.size()))};
   if (auto [name, path] = text.split('='); name != text) {
     unsigned index = find(names, name) - names.begin();
     if (index == names.size())
@@ -98,11 +105,12 @@ static Expected<Output> parseOutput(StringRef text, FuncOp graph) {
   return output;
 }
 
-static Expected<std::vector<Output>>
-parseOutputs(const CommandLine &line, FuncOp graph, const Inputs &inputs) {
+static Expected<std::vector<Output>> parseOutputs(const CommandLine &line,
+                                                  ArrayRef<std::string> names,
+                                                  const Inputs &inputs) {
   std::vector<Output> outputs;
   for (StringRef text : line.getAll("--output")) {
-    Expected<Output> output = parseOutput(text, graph);
+    Expected<Output> output = parseOutput(text, names);
     if (!output)
       return output.takeError();
     for (StringRef origin : inputs.origins)
@@ -116,29 +124,27 @@ parseOutputs(const CommandLine &line, FuncOp graph, const Inputs &inputs) {
   return outputs;
 }
 
-static Error save(const Output &output, FuncOp graph,
+static Error save(const Output &output, ArrayRef<std::string> names,
                   ArrayRef<Tensor> results) {
   return writeFile(output.path, [&](raw_ostream &stream) -> Error {
     if (output.path.ends_with(".npy"))
       return writeNpy(results[output.results.front()], stream);
     std::vector<NamedTensor> tensors;
     for (unsigned index : output.results)
-      tensors.emplace_back(fuse::getResultName(graph, index), &results[index]);
+      tensors.emplace_back(names[index], &results[index]);
     writeSafetensors(tensors, stream);
     return Error::success();
   });
 }
 
-static void printTensors(FuncOp graph, const Inputs &inputs,
+static void printTensors(const Inputs &inputs, ArrayRef<std::string> names,
                          ArrayRef<Tensor> results) {
   for (auto [index, tensor] : enumerate(inputs.tensors))
-    outs() << formatv("  in  {0}: {1} ({2})\n",
-                      fuse::getArgumentName(graph, index), tensor.describe(),
-                      inputs.origins[index]);
+    outs() << formatv("  in  {0}: {1} ({2})\n", inputs.names[index],
+                      tensor.describe(), inputs.origins[index]);
   for (auto [index, tensor] : enumerate(results)) {
     constexpr size_t shown = 4;
-    outs() << formatv("  out {0}: {1} [", fuse::getResultName(graph, index),
-                      tensor.describe());
+    outs() << formatv("  out {0}: {1} [", names[index], tensor.describe());
     interleaveComma(seq(std::min(tensor.size(), shown)), outs(), [&](size_t i) {
       Number number = tensor.get(i);
       if (tensor.getType().isFloat())
@@ -153,20 +159,41 @@ static void printTensors(FuncOp graph, const Inputs &inputs,
   outs().flush();
 }
 
-static Error printTime(Launch &launch, FuncOp graph, ArrayRef<Tensor> arguments,
-                       ArrayRef<Tensor> results) {
-  Expected<double> seconds = launch.time();
+static Expected<Step> runStep(const tilefuse_function *function,
+                              DLDevice device, ArrayRef<Tensor> arguments) {
+  Step step;
+  if (Error error =
+          Launch::prepare(function, device, arguments).moveInto(step.launch))
+    return error;
+  if (Error error = step.launch->run().moveInto(step.results))
+    return error;
+  for (const Tensor &tensor : concat<const Tensor>(arguments, step.results))
+    step.bytes += static_cast<double>(tensor.getBytes().size());
+  return step;
+}
+
+static Error printTime(StringRef label, Step &step, double flops) {
+  Expected<double> seconds = step.launch->time();
   if (!seconds)
     return seconds.takeError();
+  outs() << label
+         << format(": %.1f us, %.1f GB/s, %.3g TFLOP/s\n", *seconds * 1e6,
+                   step.bytes / *seconds / 1e9, flops / *seconds / 1e12);
+  return Error::success();
+}
+
+static Error printTimes(FuncOp graph, ArrayRef<Tensor> arguments, Step &forward,
+                        Step &backward) {
+  // The usual count: attention has five products backward, and two forward.
+  constexpr double backwardWork = 2.5;
   Expected<double> flops = countFlops(graph, arguments);
   if (!flops)
     return flops.takeError();
-  double bytes = 0;
-  for (const Tensor &tensor : concat<const Tensor>(arguments, results))
-    bytes += static_cast<double>(tensor.getBytes().size());
-  outs() << format("time: %.1f us, %.1f GB/s, %.3g TFLOP/s\n", *seconds * 1e6,
-                   bytes / *seconds / 1e9, *flops / *seconds / 1e12);
-  return Error::success();
+  if (Error error = printTime("time", forward, *flops))
+    return error;
+  return backward.launch
+             ? printTime("backward time", backward, backwardWork * *flops)
+             : Error::success();
 }
 
 static Expected<OwnedModule> compileModule(const MemoryBuffer &source) {
@@ -179,52 +206,83 @@ static Expected<OwnedModule> compileModule(const MemoryBuffer &source) {
   return OwnedModule(module, tilefuse_free_module);
 }
 
+/// The results, then the gradients.
+static std::vector<std::string> nameOutputs(FuncOp graph,
+                                            const GradientOptions &request) {
+  std::vector<std::string> names;
+  for (unsigned index : seq(graph.getNumResults()))
+    names.push_back(fuse::getResultName(graph, index));
+  for (unsigned index : request.arguments)
+    names.push_back(getGradientName(fuse::getArgumentName(graph, index)));
+  return names;
+}
+
+/// Without --grad, the request is empty and there is no backward function.
 static Error runGraph(const CommandLine &line, FuncOp graph,
-                      const tilefuse_function *function) {
+                      const GradientOptions &request, Derivatives functions) {
   Expected<DeviceInfo> device = chooseDevice(line);
   if (!device)
     return device.takeError();
-  Expected<Inputs> inputs = gatherInputs(graph, line);
+  Expected<Inputs> inputs = gatherInputs(graph, request.results, line);
   if (!inputs)
     return inputs.takeError();
-  Expected<std::vector<Output>> outputs = parseOutputs(line, graph, *inputs);
+  ArrayRef<Tensor> arguments =
+      ArrayRef(inputs->tensors).take_front(graph.getNumArguments());
+  ArrayRef<Tensor> incoming =
+      ArrayRef(inputs->tensors).drop_front(arguments.size());
+  std::vector<std::string> names = nameOutputs(graph, request);
+  Expected<std::vector<Output>> outputs = parseOutputs(line, names, *inputs);
   if (!outputs)
     return outputs.takeError();
-  auto launch = Launch::prepare(function, device->device, inputs->tensors);
-  if (!launch)
-    return launch.takeError();
-  Expected<std::vector<Tensor>> results = (*launch)->run();
-  if (!results)
-    return results.takeError();
+
+  Step forward, backward;
+  if (Error error = runStep(functions.forward, device->device, arguments)
+                        .moveInto(forward))
+    return error;
+  if (functions.backward)
+    if (Error error = runStep(functions.backward, device->device,
+                              gatherBackwardArguments(
+                                  functions.backward, request, arguments,
+                                  forward.results, incoming))
+                          .moveInto(backward))
+      return error;
+  // The gradients take the place of what was saved.
+  std::vector<Tensor> results = std::move(forward.results);
+  results.erase(results.begin() + graph.getNumResults(), results.end());
+  llvm::move(backward.results, std::back_inserter(results));
 
   outs() << formatv("{0} on {1} ({2})\n", graph.getName(), device->id,
                     device->target);
-  printTensors(graph, *inputs, *results);
-  if (line.has("--check"))
-    if (Error error = checkResults(graph, inputs->tensors, *results, outs()))
+  printTensors(*inputs, names, results);
+  if (line.has("--check")) {
+    Error error = checkResults(graph, arguments, results, outs());
+    if (!error && functions.backward)
+      error = checkGradients(
+          graph, request, arguments, incoming,
+          ArrayRef(results).drop_front(graph.getNumResults()), outs());
+    if (error)
       return error;
+  }
   if (line.has("--time"))
-    if (Error error = printTime(**launch, graph, inputs->tensors, *results))
+    if (Error error = printTimes(graph, arguments, forward, backward))
       return error;
   for (const Output &output : *outputs)
-    if (Error error = save(output, graph, *results))
+    if (Error error = save(output, names, results))
       return error;
   return Error::success();
 }
 
 static Error run(const CommandLine &line) {
+  if (Error error = checkGradientFlags(line))
+    return error;
   auto source = readFile(line.getFile());
   if (!source)
     return source.takeError();
   // The runtime compiles its own copy. This one is for the interpreter.
-  mlir::DialectRegistry dialects;
-  registerDialects(dialects);
-  mlir::MLIRContext context(dialects, mlir::MLIRContext::Threading::DISABLED);
-  auto graphs = fuse::parseGraphs(context, (*source)->getBuffer(),
-                                  (*source)->getBufferIdentifier());
+  auto graphs = GraphFile::parse(**source);
   if (!graphs)
     return graphs.takeError();
-  Expected<FuncOp> graph = chooseGraph(**graphs, line);
+  Expected<FuncOp> graph = chooseGraph(*graphs->module, line);
   if (!graph)
     return graph.takeError();
 
@@ -235,7 +293,15 @@ static Error run(const CommandLine &line) {
   if (Error error = toError(tilefuse_find_function(
           module->get(), graph->getName().str().c_str(), &function)))
     return error;
-  return runGraph(line, *graph, function);
+  if (!line.has("--grad"))
+    return runGraph(line, *graph, {}, {.forward = function});
+  Expected<GradientOptions> request = chooseGradient(line, *graph);
+  if (!request)
+    return request.takeError();
+  Expected<Derivatives> derivatives = derive(function, *request);
+  if (!derivatives)
+    return derivatives.takeError();
+  return runGraph(line, *graph, *request, *derivatives);
 }
 
 Command driver::getRunCommand() {
@@ -243,7 +309,7 @@ Command driver::getRunCommand() {
       .name = "run",
       .summary = "Run a graph on files or on random inputs",
       .takesFile = true,
-      .flags =
+      .flags = addGradientFlags(
           {{"--input", "INPUT",
             "NAME=FILE.npy\n"
             "NAME=FILE.safetensors[:KEY]\n"
@@ -267,8 +333,9 @@ Command driver::getRunCommand() {
            {"--check", "",
             "Compare with a float64 interpreter of the graph,\n"
             "and fail if a result is wrong."},
-           {"--time", "", "Print the time of a run, GB/s and TFLOP/s."}},
+           {"--time", "", "Print the time of a run, GB/s and TFLOP/s."}}),
       .examples = {"norm.mlir --shape x=4096x768 --check --time",
+                   "norm.mlir --grad --check",
                    "norm.mlir -i x=x.npy -i weights.safetensors -o y.npy"},
       .run = run};
 }

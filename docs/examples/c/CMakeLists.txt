@@ -10,3 +10,7 @@ target_link_libraries(with_compiler PRIVATE tilefuse::tilefuse)
 # Takes only a bundle, and needs no LLVM.
 add_executable(with_launcher main.c)
 target_link_libraries(with_launcher PRIVATE tilefuse::launcher)
+
+# Takes a bundle that was compiled with --grad.
+add_executable(train train.c)
+target_link_libraries(train PRIVATE tilefuse::launcher)

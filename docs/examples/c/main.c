@@ -1,16 +1,7 @@
 /* Runs rms_norm.mlir, or a bundle made from it, on the CPU. */
-#include <tilefuse.h>
+#include "support.h"
 
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-static void check(tilefuse_status status) {
-  if (status != TILEFUSE_OK) {
-    fprintf(stderr, "%s\n", tilefuse_last_error());
-    exit(1);
-  }
-}
 
 static tilefuse_module *load(const char *path) {
   tilefuse_module *module = NULL;
@@ -32,14 +23,6 @@ static tilefuse_module *load(const char *path) {
                                             .source_name = path};
   check(tilefuse_compile(source, size, &options, &module));
   return module;
-}
-
-static DLTensor describe(float *data, int rank, int64_t *shape) {
-  return (DLTensor){.data = data,
-                    .device = {kDLCPU, 0},
-                    .ndim = rank,
-                    .dtype = {kDLFloat, 32, 1},
-                    .shape = shape};
 }
 
 int main(int argc, char **argv) {

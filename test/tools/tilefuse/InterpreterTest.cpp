@@ -53,6 +53,12 @@ protected:
     return report;
   }
 
+  /// Whether the check accepts `gradient` for the first argument.
+  bool acceptsGradient(const Tensor &incoming, const Tensor &gradient) {
+    return !llvm::errorToBool(checkGradients(
+        graph, {{0}, {0}}, arguments, incoming, gradient, llvm::nulls()));
+  }
+
 private:
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   mlir::OwningOpRef<mlir::ModuleOp> module;
@@ -176,6 +182,20 @@ TEST_F(Interpreter, CheckWantsCopiesAndIntegersExact) {
       {makeTensor(ElementType::i32, {1}, {7})});
   EXPECT_NE(check(makeTensor(ElementType::i32, {1}, {8})).find("is 8, but"),
             std::string::npos);
+}
+
+TEST_F(Interpreter, JudgesGradients) {
+  auto pair = [](double a, double b) {
+    return makeTensor(ElementType::f32, {2}, {a, b});
+  };
+  run(R"(func.func @f(%x: tensor<2xf32>) -> tensor<2xf32> {
+    %y = fuse.softmax %x : tensor<2xf32>
+    return %y : tensor<2xf32>
+  })",
+      {pair(3, 3)});
+  EXPECT_TRUE(acceptsGradient(pair(1, 0), pair(0.25, -0.25)));
+  EXPECT_FALSE(acceptsGradient(pair(1, 0), pair(0.25, -0.2501)));
+  EXPECT_FALSE(acceptsGradient(pair(1, 0), pair(0.25, NAN)));
 }
 
 } // namespace

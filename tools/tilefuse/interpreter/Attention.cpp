@@ -1,7 +1,7 @@
 // Attention, one query at a time. A region is evaluated for all keys at once.
 
+#include "tools/tilefuse/interpreter/Attention.h"
 #include "tools/tilefuse/interpreter/Dropout.h"
-#include "tools/tilefuse/interpreter/Frame.h"
 
 #include "llvm/Support/Parallel.h"
 
@@ -12,22 +12,8 @@ using namespace mlir;
 using namespace tilefuse;
 using namespace tilefuse::driver;
 
-namespace {
-/// One query among the scores [batch, heads, queries, keys].
-struct Query {
-  Query(size_t index, ArrayRef<int64_t> scores)
-      : batch(static_cast<int64_t>(index) / scores[2] / scores[1]),
-        head(static_cast<int64_t>(index) / scores[2] % scores[1]),
-        position(static_cast<int64_t>(index) % scores[2]),
-        queryLength(scores[2]), keyLength(scores[3]) {}
-
-  int64_t batch, head, position, queryLength, keyLength;
-};
-} // namespace
-
-/// `scores` is null for the mask region.
-static Array evaluateRegion(Region &region, const Frame &outer,
-                            const Query &query, const Array *scores) {
+Frame driver::runRegion(Region &region, const Frame &outer, const Query &query,
+                        const Array *scores) {
   Array keys({query.keyLength});
   for (auto [key, element] : llvm::enumerate(keys.elements))
     element.integer = static_cast<int64_t>(key);
@@ -45,11 +31,18 @@ static Array evaluateRegion(Region &region, const Frame &outer,
     Array result = evaluateElementwise(&op, frame);
     frame.values[op.getResult(0)] = std::move(result);
   }
-  return frame[region.front().back().getOperand(0)];
+  return frame;
 }
 
-static std::vector<size_t>
-findVisibleKeys(fuse::AttentionOp op, const Frame &frame, const Query &query) {
+static Array evaluateRegion(Region &region, const Frame &outer,
+                            const Query &query, const Array *scores) {
+  return runRegion(region, outer, query,
+                   scores)[region.front().back().getOperand(0)];
+}
+
+std::vector<size_t> driver::findVisibleKeys(fuse::AttentionOp op,
+                                            const Frame &frame,
+                                            const Query &query) {
   Array mask = op.getMask().empty()
                    ? Array::scalar({.integer = -1})
                    : evaluateRegion(op.getMask(), frame, query, nullptr);

@@ -59,6 +59,13 @@ void forEachPosition(
     llvm::ArrayRef<int64_t> shape,
     llvm::function_ref<void(size_t index, llvm::ArrayRef<int64_t>)> visit);
 
+/// The offsets of all positions along `axes`, or else along all other axes.
+std::vector<size_t> getOffsets(llvm::ArrayRef<int64_t> shape,
+                               llvm::ArrayRef<int64_t> axes, bool alongAxes);
+
+/// The type in which a norm, a softmax or a reduction computes.
+mlir::Type getRowWorkingType(mlir::Operation *op);
+
 /// The shape of an op's first result.
 Shape inferShape(mlir::Operation *op, const Frame &frame);
 

@@ -1,4 +1,4 @@
-#include "tools/tilefuse/interpreter/Frame.h"
+#include "tools/tilefuse/interpreter/Adjoints.h"
 
 #include "dialect/fuse/Graph.h"
 #include "tools/tilefuse/interpreter/Dropout.h"
@@ -88,6 +88,18 @@ static llvm::Expected<Frame> run(func::FuncOp graph, ArrayRef<Tensor> arguments,
   return frame;
 }
 
+static llvm::Error append(std::vector<Tensor> &tensors, const Array &array,
+                          Type type) {
+  llvm::Expected<Tensor> tensor =
+      Tensor::create(ElementType::of(type), array.shape);
+  if (!tensor)
+    return tensor.takeError();
+  for (auto [index, element] : llvm::enumerate(array.elements))
+    tensor->set(index, element);
+  tensors.push_back(std::move(*tensor));
+  return llvm::Error::success();
+}
+
 llvm::Expected<std::vector<Tensor>>
 driver::interpret(func::FuncOp graph, ArrayRef<Tensor> arguments,
                   Precision precision) {
@@ -96,17 +108,43 @@ driver::interpret(func::FuncOp graph, ArrayRef<Tensor> arguments,
   if (!frame)
     return frame.takeError();
   std::vector<Tensor> results;
-  for (Value value : returned) {
-    const Array &array = (*frame)[value];
-    llvm::Expected<Tensor> tensor =
-        Tensor::create(ElementType::of(value.getType()), array.shape);
-    if (!tensor)
-      return tensor.takeError();
-    for (auto [index, element] : llvm::enumerate(array.elements))
-      tensor->set(index, element);
-    results.push_back(std::move(*tensor));
-  }
+  for (Value value : returned)
+    if (llvm::Error error = append(results, (*frame)[value], value.getType()))
+      return error;
   return results;
+}
+
+llvm::Expected<std::vector<Tensor>>
+driver::interpretGradients(func::FuncOp graph, ArrayRef<Tensor> arguments,
+                           ArrayRef<unsigned> receiving,
+                           ArrayRef<Tensor> incoming, ArrayRef<unsigned> wanted,
+                           Precision precision) {
+  Block &body = graph.front();
+  SmallVector<Value> everything(graph.getArguments());
+  for (Operation &op : body)
+    llvm::append_range(everything, op.getResults());
+  llvm::Expected<Frame> frame = run(graph, arguments, precision, everything);
+  if (!frame)
+    return frame.takeError();
+
+  Adjoints adjoints(*frame);
+  for (auto [result, tensor] : llvm::zip_equal(receiving, incoming)) {
+    Gradient sum = adjoints.of(body.getTerminator()->getOperand(result));
+    for (size_t index = 0; index < tensor.size(); ++index)
+      sum.add(index, tensor.get(index).real);
+  }
+  for (Operation &op : llvm::reverse(body.without_terminator()))
+    differentiate(&op, adjoints);
+
+  std::vector<Tensor> gradients;
+  for (unsigned position : wanted) {
+    Value argument = graph.getArgument(position);
+    Array gradient =
+        adjoints.take(argument).value_or(Array((*frame)[argument].shape));
+    if (llvm::Error error = append(gradients, gradient, argument.getType()))
+      return error;
+  }
+  return gradients;
 }
 
 llvm::Expected<double> driver::countVisibleScores(fuse::AttentionOp attention,

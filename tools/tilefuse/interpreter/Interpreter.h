@@ -29,6 +29,14 @@ llvm::Expected<std::vector<Tensor>> interpret(mlir::func::FuncOp graph,
                                               llvm::ArrayRef<Tensor> arguments,
                                               Precision precision);
 
+/// The gradients of the arguments at `wanted`, given one for each result at
+/// `receiving`.
+llvm::Expected<std::vector<Tensor>>
+interpretGradients(mlir::func::FuncOp graph, llvm::ArrayRef<Tensor> arguments,
+                   llvm::ArrayRef<unsigned> receiving,
+                   llvm::ArrayRef<Tensor> incoming,
+                   llvm::ArrayRef<unsigned> wanted, Precision precision);
+
 /// How many of the scores [batch, heads, queries, keys] the mask shows.
 llvm::Expected<double> countVisibleScores(fuse::AttentionOp attention,
                                           llvm::ArrayRef<Tensor> arguments,

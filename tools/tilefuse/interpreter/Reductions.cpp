@@ -13,9 +13,8 @@ using namespace tilefuse::driver;
 
 using Row = std::vector<Number>;
 
-/// The offsets of all positions along `axes`, or else along all other axes.
-static std::vector<size_t> getOffsets(ArrayRef<int64_t> shape,
-                                      ArrayRef<int64_t> axes, bool alongAxes) {
+std::vector<size_t> driver::getOffsets(ArrayRef<int64_t> shape,
+                                       ArrayRef<int64_t> axes, bool alongAxes) {
   Shape walked(shape);
   for (auto [axis, size] : llvm::enumerate(walked))
     if (llvm::is_contained(axes, static_cast<int64_t>(axis)) != alongAxes)
@@ -30,13 +29,20 @@ static std::vector<size_t> getOffsets(ArrayRef<int64_t> shape,
   return offsets;
 }
 
+Type driver::getRowWorkingType(Operation *op) {
+  SmallVector<Type> types =
+      llvm::filter_to_vector(op->getOperandTypes(), llvm::IsaPred<TensorType>);
+  types.push_back(op->getResult(0).getType());
+  return fuse::getWorkingType(types);
+}
+
 namespace {
 class RowEvaluator {
 public:
   RowEvaluator(Operation *op, const Frame &frame)
       : frame(frame), input(frame[op->getOperand(0)]),
         result(inferShape(op, frame)),
-        step(frame.getRounding(getWorkingType(op))),
+        step(frame.getRounding(getRowWorkingType(op))),
         last(frame.getRounding(op->getResult(0).getType())) {}
 
   template <typename NormOp>
@@ -45,13 +51,6 @@ public:
   Array evaluateReduce(fuse::ReduceOp op);
 
 private:
-  static Type getWorkingType(Operation *op) {
-    SmallVector<Type> types = llvm::filter_to_vector(op->getOperandTypes(),
-                                                     llvm::IsaPred<TensorType>);
-    types.push_back(op->getResult(0).getType());
-    return fuse::getWorkingType(types);
-  }
-
   /// `update` leaves a whole row, or with `reduces` one element at its front.
   Array mapRows(ArrayRef<int64_t> axes, bool reduces,
                 function_ref<void(Row &)> update);

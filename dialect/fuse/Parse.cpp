@@ -25,7 +25,14 @@ static LogicalResult checkPublic(func::FuncOp graph) {
          (attention.getStatistics() || !attention.getWeight().empty())))
       return op.emitOpError("has a form that only the compiler may write");
   }
-  return success();
+  WalkResult walked = graph.getBody().walk([](Operation *op) -> WalkResult {
+    for (NamedAttribute attribute : op->getDiscardableAttrs())
+      if (attribute.getName().strref().starts_with("fuse."))
+        return op->emitOpError("has the attribute ")
+               << attribute.getName() << ", which only the compiler may write";
+    return WalkResult::advance();
+  });
+  return failure(walked.wasInterrupted());
 }
 
 /// The name of the value that `range` spells, such as "x" for "%x". Empty if it

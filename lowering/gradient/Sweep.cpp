@@ -24,10 +24,12 @@ static bool stopsGradient(Operation &op) {
 
 SmallVector<Value> Activity::getCaptures(Region &region) const {
   SetVector<Value> captures;
-  getUsedValuesDefinedAbove(region, captures);
-  return llvm::filter_to_vector(captures, [&](Value captured) {
-    return contains(captured) && holdsFloats(captured);
+  visitUsedValuesDefinedAbove(region, [&](OpOperand *use) {
+    if (contains(use->get()) && holdsFloats(use->get()) &&
+        !stopsGradient(*use->getOwner()))
+      captures.insert(use->get());
   });
+  return captures.takeVector();
 }
 
 bool Activity::hasActiveInput(Operation &op) const {

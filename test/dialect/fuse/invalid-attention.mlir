@@ -160,3 +160,12 @@ func.func @read_outside_region(%t: tensor<4xi1>, %i: i32) {
   %m = fuse.read %t[%i] : tensor<4xi1>
   return
 }
+
+// -----
+
+func.func @sinks(%q: tensor<1x2x4x8xf16>, %sinks: tensor<3xf32>) {
+  // expected-error @+1 {{needs one sink for each query head, but has 'tensor<3xf32>'}}
+  %y = fuse.attention %q, %q, %q sinks(%sinks : tensor<3xf32>)
+      : tensor<1x2x4x8xf16>, tensor<1x2x4x8xf16>, tensor<1x2x4x8xf16> -> tensor<1x2x4x8xf16>
+  return
+}

@@ -285,3 +285,11 @@ func.func @gather_result(%x: tensor<4x8xf32>, %i: tensor<2x3xi32>) {
   %y = fuse.gather %x[%i] along 1 : tensor<4x8xf32>, tensor<2x3xi32> -> tensor<4x6xf32>
   return
 }
+
+// -----
+
+func.func @scatter_add_shape(%rows: tensor<4x8xf32>, %ids: tensor<5xi64>) {
+  // expected-error @+1 {{needs the updates type 'tensor<5x8xf32>'}}
+  %y = fuse.scatter_add %rows[%ids] along 0 : tensor<4x8xf32>, tensor<5xi64> -> tensor<9x8xf32>
+  return
+}

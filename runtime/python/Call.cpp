@@ -10,9 +10,15 @@ static bool blame(const tilefuse_function *function,
   PyObject *type, *cause, *traceback;
   PyErr_Fetch(&type, &cause, &traceback);
   Object owners[] = {Object(type), Object(cause), Object(traceback)};
-  Object message(PyUnicode_FromFormat("%s: cannot use '%s': %S",
-                                      tilefuse_function_name(function),
-                                      parameter.name, cause ? cause : type));
+  Object text(PyUnicode_FromFormat("%s: cannot use '%s': %S",
+                                   tilefuse_function_name(function),
+                                   parameter.name, cause ? cause : type));
+  if (!text)
+    return false;
+  // PyTorch follows the first line with its C++ backtrace.
+  Py_ssize_t length = PyUnicode_GetLength(text.get());
+  Py_ssize_t end = PyUnicode_FindChar(text.get(), '\n', 0, length, 1);
+  Object message(PyUnicode_Substring(text.get(), 0, end < 0 ? length : end));
   return raise(TILEFUSE_INVALID_ARGUMENT, message.get());
 }
 

@@ -6,6 +6,8 @@ using namespace tilefuse::python;
 namespace {
 struct LoadedModule {
   tilefuse_module *module = nullptr;
+  /// The module's own functions, then those derived from them.
+  std::vector<const tilefuse_function *> functions;
   /// A stream or a CUDA graph may then refer to its kernels at any later time.
   bool hasRunOnGpu = false;
 };
@@ -30,11 +32,16 @@ static PyObject *describeParameter(const tilefuse_parameter &parameter) {
                         : makeTuple(parameter.rank, [&](size_t axis) {
                             return PyLong_FromLongLong(parameter.shape[axis]);
                           });
-  return Py_BuildValue("(siiN)", parameter.name, parameter.dtype.code,
-                       parameter.dtype.bits, shape);
+  return Py_BuildValue("(siiNii)", parameter.name, parameter.dtype.code,
+                       parameter.dtype.bits, shape, parameter.role,
+                       parameter.origin);
 }
 
-static PyObject *describeFunction(const tilefuse_function *function) {
+/// Gives the function an index, and describes it.
+static PyObject *addFunction(LoadedModule &loaded,
+                             const tilefuse_function *function) {
+  auto number = static_cast<Py_ssize_t>(loaded.functions.size());
+  loaded.functions.push_back(function);
   PyObject *arguments =
       makeTuple(tilefuse_argument_count(function), [&](size_t index) {
         return describeParameter(*tilefuse_argument_at(function, index));
@@ -45,8 +52,8 @@ static PyObject *describeFunction(const tilefuse_function *function) {
       makeTuple(tilefuse_result_count(function), [&](size_t index) {
         return describeParameter(*tilefuse_result_at(function, index));
       });
-  return Py_BuildValue("(sNN)", tilefuse_function_name(function), arguments,
-                       results);
+  return Py_BuildValue("(nsNN)", number, tilefuse_function_name(function),
+                       arguments, results);
 }
 
 static PyObject *compile(PyObject *, PyObject *arguments) {
@@ -69,9 +76,45 @@ static PyObject *compile(PyObject *, PyObject *arguments) {
     return nullptr;
   PyObject *functions =
       makeTuple(tilefuse_function_count(loaded->module), [&](size_t index) {
-        return describeFunction(tilefuse_function_at(loaded->module, index));
+        return addFunction(*loaded,
+                           tilefuse_function_at(loaded->module, index));
       });
   return Py_BuildValue("(ON)", capsule.get(), functions);
+}
+
+static const tilefuse_function *findFunction(LoadedModule *loaded,
+                                             PyObject *number) {
+  if (!loaded)
+    return nullptr;
+  size_t index = PyLong_AsSize_t(number);
+  if (index < loaded->functions.size())
+    return loaded->functions[index];
+  PyErr_SetString(PyExc_IndexError, "no such function");
+  return nullptr;
+}
+
+static PyObject *differentiate(PyObject *, PyObject *arguments) {
+  PyObject *capsule, *index;
+  Py_ssize_t count;
+  tilefuse_gradient_options options = {};
+  options.struct_size = sizeof(options);
+  if (!PyArg_ParseTuple(arguments, "OOy#K", &capsule, &index,
+                        &options.arguments, &count, &options.flags))
+    return nullptr;
+  LoadedModule *loaded = unwrap(capsule);
+  const tilefuse_function *function = findFunction(loaded, index);
+  if (!function)
+    return nullptr;
+  if (static_cast<size_t>(count) != tilefuse_argument_count(function))
+    return PyErr_Format(PyExc_TypeError, "expected a byte for each argument");
+
+  const tilefuse_function *pair[2];
+  if (!succeeded(withoutGil([&] {
+        return tilefuse_differentiate(function, &options, &pair[0], &pair[1]);
+      })))
+    return nullptr;
+  return makeTuple(
+      2, [&](size_t half) { return addFunction(*loaded, pair[half]); });
 }
 
 static PyObject *call(PyObject *, PyObject *const *given, Py_ssize_t count) {
@@ -79,12 +122,9 @@ static PyObject *call(PyObject *, PyObject *const *given, Py_ssize_t count) {
   if (count != Count)
     return PyErr_Format(PyExc_TypeError, "call takes %d arguments", Count);
   LoadedModule *loaded = unwrap(given[Module]);
-  if (!loaded)
-    return nullptr;
-  const tilefuse_function *function =
-      tilefuse_function_at(loaded->module, PyLong_AsSize_t(given[Index]));
+  const tilefuse_function *function = findFunction(loaded, given[Index]);
   if (!function)
-    return PyErr_Format(PyExc_IndexError, "no such function");
+    return nullptr;
 
   Call call(function, given[Allocator], given[Like]);
   if (!call.setArguments(given[Arguments]))
@@ -124,6 +164,7 @@ static PyObject *getVersion(PyObject *, PyObject *) {
 PyMODINIT_FUNC PyInit__native() {
   static PyMethodDef methods[] = {
       {"compile", compile, METH_VARARGS, nullptr},
+      {"differentiate", differentiate, METH_VARARGS, nullptr},
       {"call",
        reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
        METH_FASTCALL, nullptr},

@@ -25,6 +25,16 @@ class Framework(ABC):
     def allocate(self, like: Any, shape: tuple[int, ...], index: int | None) -> Any:
         """Makes result `index`, or bytes of workspace for None, on the device of `like`."""
 
+    def needs_gradients(self, arguments: tuple[Any, ...]) -> bool:
+        return False
+
+    def call(
+        self, like: Any, arguments: tuple[Any, ...], out: tuple[Any, ...] | None, launch: bool
+    ) -> tuple[Any, ...]:
+        """Runs the function on accepted arguments, or only prepares it."""
+        module, index = self.signature.module, self.signature.index
+        return _native.call(module, index, arguments, out, self.allocate, like, launch)
+
     @staticmethod
     def use_threads(count: int) -> None:
         """Sets how many threads CPU calls use. Zero stands for the default."""

@@ -1,11 +1,15 @@
 """Calling a compiled function."""
 
+import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from . import _native
 from ._framework import Framework
 from ._signature import Parameter, Signature
+
+if TYPE_CHECKING:
+    from ._autograd import Autograd
 
 
 class Function:
@@ -13,10 +17,12 @@ class Function:
 
     __module__ = "tilefuse"
 
-    def __init__(self, module: object, index: int, signature: Signature) -> None:
-        self._module = module
-        self._index = index
+    def __init__(
+        self, signature: Signature, memory_saving: bool, restore: Callable[[str], "Function"]
+    ) -> None:
+        self._restore = restore
         self._signature = signature
+        self._memory_saving = memory_saving
         self._frameworks: dict[type, Framework] = {}
 
     @property
@@ -35,16 +41,23 @@ class Function:
         arguments, results = (", ".join(map(str, side)) for side in (self.arguments, self.results))
         return f"<tilefuse.Function {self.name}({arguments}) -> ({results})>"
 
+    def __reduce__(self) -> tuple[Callable[[str], "Function"], tuple[str]]:
+        return self._restore, (self.name,)
+
+    def __deepcopy__(self, memo: object) -> "Function":
+        return self
+
     def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
         """Runs the function where its tensors are. Returns one result, or a tuple of several.
 
-        `out` holds tensors to write the results to, in the same form.
+        `out` holds tensors to write the results to, in the same form. The results
+        take part in PyTorch's autograd if an argument requires a gradient.
         """
         results = self._call(arguments, named, out, True)
         return results[0] if len(results) == 1 else results
 
     def prepare(self, /, *arguments: Any, out: Any = None, **named: Any) -> None:
-        """Checks a call and compiles what it needs, but runs nothing."""
+        """Checks a call and compiles what it and its backward pass need, but runs nothing."""
         self._call(arguments, named, out, False)
 
     def _call(
@@ -69,9 +82,18 @@ class Function:
             like = out[0] if out else None
         framework = self._frameworks.get(type(like)) or self._add_framework(like)
         arguments = framework.accept(like, arguments, out)
-        return _native.call(
-            self._module, self._index, arguments, out, framework.allocate, like, launch
-        )
+        if not framework.needs_gradients(arguments):
+            return framework.call(like, arguments, out, launch)
+        if out is not None:
+            raise signature.error("out cannot be used while an argument requires a gradient")
+        results: tuple[Any, ...] = self._autograd.call(like, arguments, launch)
+        return results
+
+    @functools.cached_property
+    def _autograd(self) -> "Autograd":
+        from ._autograd import Autograd
+
+        return Autograd(self._signature, self._memory_saving)
 
     def _with_number(self, arguments: tuple[Any, ...], position: int) -> tuple[Any, ...]:
         """Turns a NumPy scalar into Python's. A tensor is refused, as reading it would wait."""

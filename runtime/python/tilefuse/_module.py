@@ -1,5 +1,6 @@
 """From a graph's source to its functions."""
 
+import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,16 +36,30 @@ def _read(source_or_path: str | os.PathLike[str]) -> tuple[bytes, bytes]:
         raise CompileError(f"cannot read '{source_or_path}': {reason}") from error
 
 
-def compile(source_or_path: str | os.PathLike[str]) -> Module:
+def _compile(source: bytes, file_name: bytes, memory_saving: bool) -> Module:
+    handle, functions = _native.compile(source, file_name)
+    restore = functools.partial(_restore, source, file_name, memory_saving)
+    module = Module()
+    for raw in functions:
+        signature = Signature(handle, raw)
+        vars(module)[signature.name] = Function(signature, memory_saving, restore)
+    return module
+
+
+@functools.lru_cache(maxsize=128)
+def _restore(source: bytes, file_name: bytes, memory_saving: bool, name: str) -> Function:
+    """Pickles call this by name. The layers of a loaded model then share their function."""
+    function: Function = vars(_compile(source, file_name, memory_saving))[name]
+    return function
+
+
+def compile(source_or_path: str | os.PathLike[str], *, memory_saving: bool = False) -> Module:
     """Checks a graph and returns its functions.
 
     A string with a line break or a brace is the source itself, and anything
     else names a file. Machine code is made, or found in the cache, when a call
     first shows the device and the layouts.
+
+    With `memory_saving`, autograd keeps a norm's output instead of its input.
     """
-    handle, functions = _native.compile(*_read(source_or_path))
-    module = Module()
-    for index, raw in enumerate(functions):
-        signature = Signature(raw)
-        vars(module)[signature.name] = Function(handle, index, signature)
-    return module
+    return _compile(*_read(source_or_path), memory_saving)

@@ -29,16 +29,19 @@ class Parameter(NamedTuple):
 
 
 def _read_parameter(raw: RawParameter) -> Parameter:
-    name, code, bits, extents = raw
+    name, code, bits, extents, _, _ = raw
     shape = None if extents is None else tuple(None if size < 0 else size for size in extents)
     return Parameter(name, _DLPACK_KINDS[code].format(bits), shape)
 
 
 class Signature:
-    def __init__(self, raw: RawFunction) -> None:
-        self.name = raw[0]
-        self.arguments = tuple(map(_read_parameter, raw[1]))
-        self.results = tuple(map(_read_parameter, raw[2]))
+    """A function of a native module."""
+
+    def __init__(self, module: object, raw: RawFunction) -> None:
+        self.module = module
+        self.index, self.name, arguments, results = raw
+        self.arguments = tuple(map(_read_parameter, arguments))
+        self.results = tuple(map(_read_parameter, results))
         self.tensor_positions = [i for i, p in enumerate(self.arguments) if p.shape is not None]
         self.scalar_positions = [i for i, p in enumerate(self.arguments) if p.shape is None]
 

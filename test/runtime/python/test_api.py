@@ -1,7 +1,9 @@
 """The Python package: compiling, calling, array kinds and errors."""
 
+import copy
 import ctypes
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 import tilefuse
 import torch
+from torch.autograd import forward_ad
 
 SOURCE = """
 !rows = tensor<?x8xf32>
@@ -133,15 +136,37 @@ def test_function_of_scalars_alone(module):
     assert module.fill(np.int64(5), np.True_, out=torch.zeros(4).int()).tolist() == [-5] * 4
 
 
-def test_gradients_are_never_dropped_silently(module, x):
+def test_only_calls_that_need_it_are_recorded_for_autograd(module, x):
     parameter = torch.nn.Parameter(torch.from_numpy(x))
-    with pytest.raises(tilefuse.ArgumentError, match="'x' requires a gradient"):
-        module.scale(parameter, 2)
+    total, less = module.add_and_compare(parameter, parameter)
+    assert total.requires_grad
+    assert not less.requires_grad
+    assert not module.scale(parameter.detach(), 2).requires_grad
     with torch.no_grad():
-        assert torch.equal(module.scale(parameter, 2), parameter * 2)
+        assert not module.scale(parameter, 2).requires_grad
     with torch.inference_mode():
         out = torch.empty(6, 8)
         assert torch.equal(module.scale(parameter, 2, out=out), parameter * 2)
+
+
+def test_out_is_refused_where_it_would_lose_a_gradient(module):
+    plain, tracked = torch.ones(6, 8), torch.ones(6, 8, requires_grad=True)
+    for x, out in [(tracked, plain), (plain, tracked)]:
+        with pytest.raises(tilefuse.ArgumentError, match=r"out.*requires? a gradient"):
+            module.scale(x, 2, out=out)
+
+
+def test_tangent_is_refused_rather_than_lost(module):
+    with forward_ad.dual_level():
+        assert module.scale(TENSOR, 2).eq(2).all()
+        with pytest.raises(tilefuse.ArgumentError, match="'x' has a tangent"):
+            module.scale(forward_ad.make_dual(TENSOR, TENSOR), 2)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_modules_and_functions_can_be_copied(module, x, duplicate):
+    for function in (duplicate(module).scale, duplicate(module.scale)):
+        np.testing.assert_array_equal(function(x, 3), x * 3)
 
 
 def test_autograd_notices_an_overwritten_out(module):
@@ -246,7 +271,7 @@ WRONG_CALLS = {
     "type": ((ONES.astype(np.float64), 1), {}, "'x'.*f32.*f64"),
     "complex": ((ONES.astype(np.complex64), 1), {}, "'x'.*complex64"),
     "objects": ((ONES.astype(object), 1), {}, "'x'.*object"),
-    "meta": ((TENSOR.to("meta"), 1), {}, "'x'"),
+    "meta": ((TENSOR.to("meta"), 1), {}, r"'x': [^\n]*\Z"),
     "sparse": ((TENSOR.to_sparse(), 1), {}, "'x'"),
     "negated_view": ((TENSOR.cfloat().conj().imag, 1), {}, "'x'.*resolve_neg"),
 }

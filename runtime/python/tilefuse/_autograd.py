@@ -1,0 +1,123 @@
+"""Joins a function and the backward function derived from it to PyTorch's autograd."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any
+
+import torch
+
+from . import _native
+from ._errors import Error
+from ._signature import Signature
+from ._torch import Torch
+
+_MEMORY_SAVING = 1
+_DETERMINISTIC = 2
+
+
+class _Role(IntEnum):
+    """Where an argument of a backward function comes from: tilefuse.h's tilefuse_role."""
+
+    FORWARD_ARGUMENT = 1
+    FORWARD_RESULT = 2
+    RESULT_GRADIENT = 3
+
+
+class _Pair:
+    """A forward function that also gives tensors to save, and its backward function."""
+
+    def __init__(self, signature: Signature, wanted: bytes, flags: int) -> None:
+        raw = _native.differentiate(signature.module, signature.index, wanted, flags)
+        self.forward, self.backward = (Torch(Signature(signature.module, half)) for half in raw)
+        self.name = signature.name
+        self.result_count = len(signature.results)
+        *_, arguments, results = raw[1]
+        self.sources = [(role, origin) for *_, role, origin in arguments]
+        self.destinations = [origin for *_, origin in results]
+
+    def gather(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """The backward function's arguments, with None for each incoming gradient."""
+        return [
+            None
+            if role == _Role.RESULT_GRADIENT
+            else (arguments if role == _Role.FORWARD_ARGUMENT else results)[origin]
+            for role, origin in self.sources
+        ]
+
+
+def _run(function: Torch, like: torch.Tensor, arguments: Sequence[Any], launch: bool) -> Any:
+    function.follow_thread_count(like)
+    return function.call(like, tuple(arguments), None, launch)
+
+
+def _incoming(
+    gradient: torch.Tensor | None, like: torch.Tensor, shape: torch.Size, dtype: torch.dtype
+) -> torch.Tensor:
+    """Gives the gradient a unit stride in its last axis, which the fast kernels need."""
+    if gradient is None:
+        return like.new_zeros(shape[-1:], dtype=dtype).expand(shape)
+    if gradient.ndim and gradient.stride(-1) != 1:
+        gradient = gradient.contiguous()
+    return gradient.resolve_neg()
+
+
+class TilefuseFunction(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, pair: _Pair, *arguments: Any) -> Any:
+        like = arguments[pair.forward.signature.tensor_positions[0]]
+        results = _run(pair.forward, like, arguments, True)
+        needed = pair.gather(arguments, results)
+        ctx.save_for_backward(*(value if torch.is_tensor(value) else None for value in needed))
+        ctx.scalars = [None if torch.is_tensor(value) else value for value in needed]
+        ctx.pair = pair
+        ctx.result_types = [(result.shape, result.dtype) for result in results]
+        ctx.set_materialize_grads(False)
+        return results[: pair.result_count]
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
+        pair: _Pair = ctx.pair
+        if torch.is_grad_enabled():
+            raise Error(f"{pair.name} has no second derivative, so create_graph=True is refused")
+        outgoing: list[torch.Tensor | None] = [None] * len(pair.forward.signature.arguments)
+        like = next((gradient for gradient in gradients if gradient is not None), None)
+        if like is not None:
+            arguments = []
+            for (role, origin), tensor, scalar in zip(
+                pair.sources, ctx.saved_tensors, ctx.scalars, strict=True
+            ):
+                if role == _Role.RESULT_GRADIENT:
+                    tensor = _incoming(gradients[origin], like, *ctx.result_types[origin])
+                arguments.append(scalar if tensor is None else tensor)
+            computed = _run(pair.backward, like, arguments, True)
+            for position, gradient in zip(pair.destinations, computed, strict=True):
+                outgoing[position] = gradient
+        return None, *outgoing
+
+
+class Autograd:
+    """Serves the calls of one function in which some argument requires a gradient."""
+
+    def __init__(self, signature: Signature, memory_saving: bool) -> None:
+        self._signature = signature
+        self._flags = _MEMORY_SAVING * memory_saving
+        self._pairs: dict[tuple[bytes, int], _Pair] = {}
+
+    def call(self, like: torch.Tensor, arguments: tuple[Any, ...], launch: bool) -> Any:
+        wanted = bytes([getattr(value, "requires_grad", False) for value in arguments])
+        key = wanted, self._flags | _DETERMINISTIC * torch.are_deterministic_algorithms_enabled()
+        if key not in self._pairs:
+            self._pairs[key] = _Pair(self._signature, *key)
+        pair = self._pairs[key]
+        if launch:
+            return TilefuseFunction.apply(pair, *arguments)  # type: ignore[no-untyped-call]
+
+        # Each result is laid out as its gradient most likely will be.
+        results = _run(pair.forward, like, arguments, False)
+        needed = [
+            results[origin] if value is None else value
+            for value, (_, origin) in zip(
+                pair.gather(arguments, results), pair.sources, strict=True
+            )
+        ]
+        return _run(pair.backward, like, needed, False)

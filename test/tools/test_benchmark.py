@@ -58,10 +58,9 @@ sys.exit(__main__.main())
 def test_every_case_has_a_valid_graph():
     script = """
 import tilefuse
-from tools.benchmark import attention, norms
+from tools.benchmark import __main__
 
-cases = [*norms.norm_cases(), *attention.attention_cases()]
-print(*{tilefuse.compile(case.source("")).f.name for case in cases})
+print(*{tilefuse.compile(case.source("")).f.name for case in __main__.list_cases()})
 """
     process = run("-c", script)
     assert process.stdout == "f\n", process.stderr

@@ -20,6 +20,15 @@ from .norms import norm_cases
 from .supervisor import Supervisor
 
 
+def list_cases() -> list[Case]:
+    return [
+        case
+        for device in ("cuda", "cpu")
+        for backward in (False, True)
+        for case in (*norm_cases(device, backward), *attention_cases(device, backward))
+    ]
+
+
 def parse_options(known: list[Case]) -> tuple[argparse.Namespace, list[Case]]:
     suites = list(dict.fromkeys(case.suite for case in known))
     peers = list(dict.fromkeys(peer for case in known for peer in case.peers))
@@ -53,7 +62,7 @@ def parse_options(known: list[Case]) -> tuple[argparse.Namespace, list[Case]]:
 
 
 def main() -> int:
-    options, cases = parse_options([*norm_cases(), *attention_cases()])
+    options, cases = parse_options(list_cases())
     if options.list:
         print(*(case.title for case in cases), sep="\n")
         return 0

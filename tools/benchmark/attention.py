@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .case import Case, Contender, Inputs, compile_afresh, row_error
+from .case import DETERMINISTIC, DTYPES, Case, Contender, Inputs, compile_afresh, row_error
 from .variants import CAUSAL, NONE, VARIANTS, Variant
 
 GPU_SHAPES = [
@@ -36,6 +36,8 @@ BACKENDS = {
 }
 # Checking every row would cost far more than the timing. A prime meets every place in a tile.
 CHECKED_ROW_STEP = 31
+# A single row of a gradient may be zero, and so have no relative error.
+POOLED_ROWS = 8
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,12 @@ class Attention(Case):
     def peers(self) -> Sequence[str]:
         if self.device == "cpu":
             return ("eager",)
-        return ("cudnn", "flash2") if self.variant in (NONE, CAUSAL) else ("flex",)
+        libraries = ("cudnn", "flash2") if self.variant in (NONE, CAUSAL) else ("flex",)
+        return (*libraries, DETERMINISTIC) if self.backward else libraries
+
+    @property
+    def differentiated(self) -> int:
+        return 3
 
     @functools.cached_property
     def captured(self) -> Tensor:
@@ -73,7 +80,7 @@ class Attention(Case):
 
     def figure(self, seconds: float) -> float:
         batch, heads, _, dim = self.shape
-        rate = 4 * batch * heads * self.visible_scores * dim / seconds
+        rate = (10 if self.backward else 4) * batch * heads * self.visible_scores * dim / seconds
         return rate / (1e9 if self.device == "cpu" else 1e12)
 
     def source(self, attributes: str) -> str:
@@ -87,8 +94,9 @@ class Attention(Case):
             }}"""
 
     def draw(self) -> Inputs:
-        heads = tuple(self.normal(*self.shape) for _ in range(3))
-        return (*heads, self.captured) if self.variant.captured_type else heads
+        q, k, v, *gradient = (self.normal(*self.shape) for _ in range(3 + self.backward))
+        captured = [self.captured] if self.variant.captured_type else []
+        return (q, k, v, *captured, *gradient)
 
     def peer(self, name: str) -> Contender:
         if name == "flex":
@@ -121,30 +129,46 @@ class Attention(Case):
         compiled = compile_afresh(flex_attention)
         return lambda q, k, v, *_: compiled(q, k, v, score_mod=score_mod, block_mask=blocks)
 
+    def formula(self, q: Tensor, k: Tensor, v: Tensor, head: Tensor, query: Tensor) -> Tensor:
+        """In float32, for the heads and queries with these indices."""
+        key = torch.arange(self.shape[2], device=self.device)
+        scores = q.float() @ k.float().mT * self.shape[3] ** -0.5
+        if self.variant.score:
+            scores = self.variant.score(self.captured, scores, head, query[:, None], key)
+        if self.variant.mask:
+            scores = scores.where(self.variant.mask(self.captured, query[:, None], key), -torch.inf)
+        return torch.matmul(scores.softmax(-1), v.float())
+
     def error(self, inputs: Inputs, results: tuple[Tensor, ...]) -> float:
+        if not all(result.isfinite().all() for result in results):
+            return torch.nan
+        errors = (self._gradient_errors if self.backward else self._output_errors)(inputs, results)
+        return torch.stack(list(errors)).max().item()
+
+    def _output_errors(self, inputs: Inputs, results: tuple[Tensor, ...]) -> Iterator[Tensor]:
+        head = torch.arange(self.shape[1], device=self.device)[:, None, None]
+        rows = torch.arange(self.shape[2] - 1, -1, -CHECKED_ROW_STEP, device=self.device)
+        for q, k, v, out in zip(*inputs[:3], results[0], strict=True):
+            yield row_error(out[:, rows], self.formula(q[:, rows], k, v, head, rows))
+
+    def _gradient_errors(self, inputs: Inputs, results: tuple[Tensor, ...]) -> Iterator[Tensor]:
         batches, heads, length, dim = self.shape
-        q, k, v = inputs[:3]
-        captured = self.captured
-        head = torch.arange(heads, device=self.device)[:, None, None]
-        key = torch.arange(length, device=self.device)
-        rows = key.flip(0)[::CHECKED_ROW_STEP]
-        errors = []
-        for batch in range(batches):
-            scores = q[batch, :, rows].float() @ k[batch].float().mT * dim**-0.5
-            if self.variant.score:
-                scores = self.variant.score(captured, scores, head, rows[:, None], key)
-            if self.variant.mask:
-                scores = scores.where(self.variant.mask(captured, rows[:, None], key), -torch.inf)
-            reference = scores.softmax(-1) @ v[batch].float()
-            errors.append(row_error(results[0][batch, :, rows], reference))
-        return torch.stack(errors).max().item() if results[0].isfinite().all() else torch.nan
+        rows = torch.arange(length, device=self.device)
+        for at in [(0, 0), (batches // 2, heads // 2), (batches - 1, heads - 1)]:
+            q, k, v = (tensor[at].float().requires_grad_() for tensor in inputs[:3])
+            out = self.formula(q, k, v, torch.tensor(at[1], device=self.device), rows)
+            references = torch.autograd.grad(out, [q, k, v], inputs[-1][at].float())
+            for result, reference in zip(results, references, strict=True):
+                parts = (
+                    tensor.reshape(-1, POOLED_ROWS * dim) for tensor in (result[at], reference)
+                )
+                yield row_error(*parts)
 
 
-def attention_cases() -> Iterator[Case]:
-    for shape, variant in GPU_SHAPES:
-        yield Attention("attention", "cuda", torch.bfloat16, shape, variant)
-    for variant in VARIANTS:
-        yield Attention("variants", "cuda", torch.bfloat16, VARIANT_SHAPE, variant)
-    for dtype in (torch.float32, torch.bfloat16):
-        for shape, variant in HOST_SHAPES:
-            yield Attention("host-attention", "cpu", dtype, shape, variant)
+def attention_cases(device: str, backward: bool) -> Iterator[Case]:
+    for dtype in DTYPES[device]:
+        for shape, variant in HOST_SHAPES if device == "cpu" else GPU_SHAPES:
+            yield Attention("attention", device, dtype, backward, shape, variant)
+    if device == "cuda":
+        for variant in VARIANTS:
+            yield Attention("variants", device, torch.bfloat16, backward, VARIANT_SHAPE, variant)

@@ -10,17 +10,26 @@ import torch
 Inputs: TypeAlias = tuple[torch.Tensor, ...]
 Results: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
 Contender: TypeAlias = Callable[..., Results]
+Call: TypeAlias = Callable[[], tuple[torch.Tensor, ...]]
 
+DTYPES = {"cuda": [torch.bfloat16], "cpu": [torch.float32, torch.bfloat16]}
 COPY = "copy"
+# tilefuse itself, in PyTorch's deterministic mode.
+DETERMINISTIC = "deterministic"
 # These go through torch.compile, which takes seconds for each case.
 COMPILED_PEERS = ("compile", "flex")
 
 
 @dataclass(frozen=True)
 class Case(ABC):
-    suite: str
+    family: str
     device: str
     dtype: torch.dtype
+    backward: bool
+
+    @property
+    def suite(self) -> str:
+        return "host-" * (self.device == "cpu") + self.family + "-backward" * self.backward
 
     @property
     @abstractmethod
@@ -63,7 +72,26 @@ class Case(ABC):
 
     @abstractmethod
     def draw(self) -> Inputs:
-        """Random arguments for the graph."""
+        """Random arguments for the graph, then for a backward case its result's gradient."""
+
+    @property
+    @abstractmethod
+    def differentiated(self) -> int:
+        """How many of the first arguments get a gradient in a backward case."""
+
+    def arguments(self, inputs: Inputs) -> Inputs:
+        if not self.backward:
+            return inputs
+        leaves = (tensor.detach().requires_grad_() for tensor in inputs[: self.differentiated])
+        return (*leaves, *inputs[self.differentiated : -1])
+
+    def bind(self, contender: Contender, inputs: Inputs) -> Call:
+        """The work to time. A backward case runs its forward pass here, once."""
+        arguments = self.arguments(inputs)
+        if not self.backward:
+            return lambda: as_tuple(contender(*arguments))
+        result, leaves = contender(*arguments), arguments[: self.differentiated]
+        return lambda: torch.autograd.grad(result, leaves, inputs[-1], retain_graph=True)
 
     @abstractmethod
     def peer(self, name: str) -> Contender:
@@ -71,14 +99,22 @@ class Case(ABC):
 
     @abstractmethod
     def error(self, inputs: Inputs, results: tuple[torch.Tensor, ...]) -> float:
-        """The largest relative error of a row, against the plain formula."""
+        """The largest relative error of a part of the results, against the plain formula."""
 
     def normal(self, *shape: int) -> torch.Tensor:
         return torch.randn(shape, dtype=self.dtype, device=self.device)
 
 
+def as_tuple(results: Results) -> tuple[torch.Tensor, ...]:
+    return results if isinstance(results, tuple) else (results,)
+
+
 def compile_afresh(function: Callable[..., Any]) -> Contender:
     """Forgets earlier cases first, or torch.compile would give up after a few shapes."""
+    from torch._functorch import config
+
+    # A backward pass that reuses its saved tensors' memory cannot be repeated.
+    config.donated_buffer = False
     torch.compiler.reset()
     return torch.compile(function, dynamic=False, fullgraph=True)
 

@@ -1,6 +1,7 @@
 """Measures cases inside a worker process, and tells the supervisor about each step."""
 
 import contextlib
+import functools
 import math
 import os
 import statistics
@@ -12,7 +13,17 @@ from typing import TypeAlias
 import tilefuse
 import torch
 
-from .case import COMPILED_PEERS, COPY, Case, Contender, Inputs
+from .case import (
+    COMPILED_PEERS,
+    COPY,
+    DETERMINISTIC,
+    Call,
+    Case,
+    Contender,
+    Inputs,
+    Results,
+    as_tuple,
+)
 from .timing import GraphRotation, HostRotation, Rotation
 
 OURS = "tilefuse"
@@ -60,8 +71,31 @@ def build(case: Case, name: str, inputs: Inputs) -> Contender:
     """Compiles tilefuse's contender. Any name but OURS is a schedule."""
     attributes = "" if name == OURS else f"attributes {{tile.schedule = #tile.schedule<{name}>}}"
     function = tilefuse.compile(case.source(attributes)).f
-    function.prepare(*inputs)
+    function.prepare(*case.arguments(inputs))
     return function
+
+
+def binder(case: Case, name: str, sample: Inputs) -> Callable[[Inputs], Call]:
+    """Sets a contender up. The function returned gives its timed work on some inputs."""
+    if name == COPY:
+        return lambda inputs: lambda: as_tuple(case.peer(COPY)(*inputs))
+    if name == DETERMINISTIC:
+        return functools.partial(case.bind, deterministically(build(case, OURS, sample)))
+    contender = case.peer(name) if name in case.peers else build(case, name, sample)
+    return functools.partial(case.bind, contender)
+
+
+def deterministically(function: Contender) -> Contender:
+    """The mode during the forward pass decides which backward kernels run."""
+
+    def call(*arguments: torch.Tensor) -> Results:
+        torch.use_deterministic_algorithms(True)
+        try:
+            return function(*arguments)
+        finally:
+            torch.use_deterministic_algorithms(False)
+
+    return call
 
 
 def fill_cache(cases: Sequence[Case], settings: Settings) -> None:
@@ -78,7 +112,7 @@ def fill_peer_cache(case: Case, settings: Settings) -> None:
     for name in settings.peers_of(case):
         if name in COMPILED_PEERS:
             with contextlib.suppress(Exception):
-                case.peer(name)(*case.draw())
+                case.bind(case.peer(name), case.draw())()
 
 
 def draw_inputs(case: Case) -> list[Inputs]:
@@ -110,16 +144,15 @@ def measure(case: Case, settings: Settings, failed: Outcomes, announce: Announce
             continue
         with recording_failure(case, outcome):
             announce(name, True)
-            contender = case.peer(name) if name in peers else build(case, name, inputs[0])
+            bind = binder(case, name, inputs[0])
             announce(name, name in peers or case.device == "cpu")
-            rotation = (GraphRotation if case.device == "cuda" else HostRotation)(contender, inputs)
+            calls = [bind(each) for each in inputs]
+            rotation = (GraphRotation if case.device == "cuda" else HostRotation)(calls)
             if name != COPY:
                 announce(name, True)
-                results = rotation.results[len(inputs) - 1]
-                results = results if isinstance(results, tuple) else (results,)
-                outcome.error = case.error(inputs[-1], results)
+                outcome.error = case.error(inputs[-1], rotation.results[len(inputs) - 1])
                 if not outcome.error <= TOLERANCES[case.dtype]:
-                    outcome.failure = f"wrong result: a row's relative error is {outcome.error:.3g}"
+                    outcome.failure = f"wrong result: the relative error is {outcome.error:.3g}"
                     continue
             rotations[name] = rotation
 

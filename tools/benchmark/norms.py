@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn import functional
 
-from .case import COPY, Case, Contender, Inputs, Results, compile_afresh, row_error
+from .case import COPY, DTYPES, Case, Contender, Inputs, Results, compile_afresh, row_error
 
 EPSILON = 1e-5
 GPU_SHAPES = [
@@ -55,14 +55,21 @@ class Norm(Case):
         return ["weight", "bias"] if self.op == "layer_norm" else ["weight"]
 
     @property
+    def moved_tensors(self) -> int:
+        return 3 if self.backward else 4 if self.residual else 2
+
+    @property
+    def differentiated(self) -> int:
+        return 1 + len(self.parameters)
+
+    @property
     def unit(self) -> str:
         return "µs" if self.is_small else "GB/s"
 
     def figure(self, seconds: float) -> float:
         if self.is_small:
             return seconds * 1e6
-        tensors = 4 if self.residual else 2
-        return tensors * self.rows * self.width * self.dtype.itemsize / seconds / 1e9
+        return self.moved_tensors * self.rows * self.width * self.dtype.itemsize / seconds / 1e9
 
     def source(self, attributes: str) -> str:
         parameters = ", ".join(f"%{name}: !row" for name in self.parameters)
@@ -85,9 +92,10 @@ class Norm(Case):
             }}"""
 
     def draw(self) -> Inputs:
-        # One allocation for both addends lets the copy move as many bytes in one kernel.
-        addends = self.normal(1 + self.residual, self.rows, self.width)
-        return (*addends, *(self.normal(self.width) for _ in self.parameters))
+        # One allocation for all large inputs lets the copy move as many bytes in one kernel.
+        x, *second = self.normal(1 + (self.residual or self.backward), self.rows, self.width)
+        parameters = [self.normal(self.width) for _ in self.parameters]
+        return (x, *parameters, *second) if self.backward else (x, *second, *parameters)
 
     def formula(self, x: torch.Tensor, *rest: torch.Tensor) -> Results:
         if self.residual:
@@ -100,23 +108,21 @@ class Norm(Case):
 
     def peer(self, name: str) -> Contender:
         if name == COPY:
-            size = (1 + self.residual) * self.rows * self.width
+            size = self.moved_tensors * self.rows * self.width // 2
             return lambda x, *_: x.as_strided([size], [1]).neg()
         return compile_afresh(self.formula) if name == "compile" else self.formula
 
     def error(self, inputs: Inputs, results: tuple[torch.Tensor, ...]) -> float:
-        references = self.formula(*(tensor.float() for tensor in inputs))
-        references = references if isinstance(references, tuple) else (references,)
+        references = self.bind(self.formula, tuple(tensor.float() for tensor in inputs))()
         errors = [row_error(*pair) for pair in zip(results, references, strict=True)]
         return torch.stack(errors).max().item()
 
 
-def norm_cases() -> Iterator[Case]:
-    for suite, device, dtypes, shapes in [
-        ("norms", "cuda", [torch.bfloat16], GPU_SHAPES),
-        ("host-norms", "cpu", [torch.float32, torch.bfloat16], HOST_SHAPES),
-    ]:
-        for dtype, residual, op, (rows, width) in itertools.product(
-            dtypes, [False, True], ["rms_norm", "layer_norm"], shapes
-        ):
-            yield Norm(suite, device, dtype, op, rows, width, residual)
+def norm_cases(device: str, backward: bool) -> Iterator[Case]:
+    for dtype, residual, op, (rows, width) in itertools.product(
+        DTYPES[device],
+        [False] if backward else [False, True],
+        ["rms_norm", "layer_norm"],
+        HOST_SHAPES if device == "cpu" else GPU_SHAPES,
+    ):
+        yield Norm("norms", device, dtype, backward, op, rows, width, residual)

@@ -54,6 +54,8 @@ def _work(cases: Sequence[Case], settings: Settings, failed: Outcomes, pipe: Con
     try:
         if any(case.device == "cuda" for case in cases):
             pipe.send(("gpu", torch.cuda.get_device_name()))
+            # The default stream cannot be captured.
+            torch.cuda.set_stream(torch.cuda.Stream())
         for case in cases:
             outcomes = measure(case, settings, failed, lambda *step: pipe.send(("step", step)))
             pipe.send(("done", outcomes))

@@ -129,6 +129,15 @@ def _relative_position_attention(q, k, v, table):
     return attention(q, k, v, score=score, mask=is_causal)[0]
 
 
+@example(*QKV, torch.tensor([3.0, -1.0, 0.5, 6.0]))
+def _sink_attention(q, k, v, sinks):
+    def score(scores, at):
+        return scores.where(at.key > 0, sinks[at.head])
+
+    k, v = (functional.pad(heads, (0, 0, 1, 0)) for heads in (k, v))
+    return attention(q, k, v, score=score, mask=lambda at: at.key <= at.query + 1)[0]
+
+
 @example(*QKV, 70)
 def _sliding_window_attention(q, k, v, window):
     return attention(q, k, v, mask=lambda at: is_causal(at) & (at.query - at.key < window))[0]

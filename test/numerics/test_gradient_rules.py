@@ -168,7 +168,7 @@ def test_concat(device):
 
 
 @pytest.mark.parametrize(
-    "op, before, after, shape",
+    ("op", "before", "after", "shape"),
     [
         ("fuse.gather %x[%ids] along 1", (2, N, 3), (2, N, 2, 3), (2, 4, 3)),
         ("fuse.scatter_add %x[%ids] along 1", (2, N, 2, 3), (2, 4, 3), (2, 3, 2, 3)),

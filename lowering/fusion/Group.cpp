@@ -60,7 +60,14 @@ std::optional<Group> Group::withOutput(unsigned output,
   size_t terms = 0;
   for (const Index &index : *position)
     terms += index.terms.size();
-  if (terms != getAxes(*position).size())
+  // The axis that a scatter searches is in no family, and no store runs over
+  // it.
+  Atoms axes = getAxes(*position);
+  size_t covered = 0;
+  for (const AxisList &family : group.domain.getFamilies())
+    covered += llvm::count_if(
+        family, [&](const Atom *axis) { return axes.contains(axis); });
+  if (terms != axes.size() || covered != axes.size())
     return std::nullopt;
 
   group.outputs.push_back({output, *position});

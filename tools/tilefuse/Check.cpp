@@ -79,7 +79,7 @@ static DenseMap<Value, double> findUnits(func::FuncOp graph) {
     });
     bool rounds =
         isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp, fuse::ReduceOp,
-            fuse::AttentionOp>(op) ||
+            fuse::ScatterAddOp, fuse::DropoutOp, fuse::AttentionOp>(op) ||
         (fuse::isElementwise(&op) && !isa<arith::ExtFOp, arith::SelectOp>(op));
     // Attention's log-sum-exp is only as good as its output: for 16-bit
     // tensors, kernels approximate the math in a score region.

@@ -72,7 +72,7 @@ class Attention:
         )
         return results if self.lse else results[:1]
 
-    def check(self, device, edit=None):
+    def check(self, device, edit=None, way=check, **options):
         """`edit` changes each draw's arguments in place."""
 
         def draw():
@@ -83,6 +83,16 @@ class Attention:
 
         # The log-sum-exp of one key is its score, a sum of terms of about this size.
         terms = [None, 1.0]
-        return check(
-            device, self.function, draw, self.formula, out_layout=self.out_layout, terms=terms
+        if way is not check:
+            # Where the output does not depend on the scores, the gradients of Q and K cancel.
+            cancels = self.keys == 1
+            terms = [1.0, 1.0] if cancels else []
+        return way(
+            device,
+            self.function,
+            draw,
+            self.formula,
+            out_layout=self.out_layout,
+            terms=terms,
+            **options,
         )

@@ -11,7 +11,8 @@ import zlib
 import pytest
 import torch
 from buffers import Guarded
-from harness import HangError, wait
+from gradients import check_gradients
+from harness import HangError, check, wait
 
 GPU = pytest.param(
     "cuda",
@@ -30,6 +31,22 @@ def device(request):
 @pytest.fixture(params=[GPU])
 def gpu(request):
     return request.param
+
+
+@pytest.fixture(params=[check, check_gradients], ids=["forward", "backward"])
+def way(request):
+    """Runs a case twice: once for its results, and once for its gradients."""
+    return request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """On the host, a fixed quarter of the backward twins runs by default, and the rest is long."""
+    for item in items:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        is_twin = given.get("way") is check_gradients and given.get("device") == "cpu"
+        if is_twin and item.originalname != "test_example" and zlib.crc32(item.name.encode()) % 4:
+            item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -68,15 +68,19 @@ def attention(q, k, v, *, scale=None, score=None, mask=None, weight=None, round_
     k, v = (tensor.repeat_interleave(q.shape[1] // max(k.shape[1], 1), 1) for tensor in (k, v))
     at = Position(*q.shape[:3], k.shape[2])
     scale = q.shape[-1] ** -0.5 if scale is None else scale
+    visible = torch.tensor(True) if mask is None else mask(at)
+    visible = visible.expand(*q.shape[:3], k.shape[2])
+    if mask:
+        k, v = (tensor.where(visible.any(2)[..., None], 0) for tensor in (k, v))
     scores = (widen(q) @ widen(k).mT * scale).to(score_type)
     if score:
         scores = score(widen(scores), at).to(score_type)
-    if mask:
-        visible = mask(at).expand(scores.shape)
-        scores = scores.masked_fill(~visible, -torch.inf)
-        v = v.masked_fill(~visible.any(2)[..., None], 0)
-    log_sum_exp = widen(scores).logsumexp(-1)
-    weights = widen(scores).softmax(-1).masked_fill(log_sum_exp.isneginf()[..., None], 0)
+    scores = widen(scores).where(visible, -torch.inf)
+    # Rows without a key are set aside first, or their gradients would be NaN.
+    empty = scores.isneginf().all(-1, keepdim=True)
+    scores = scores.masked_fill(empty, 0)
+    weights = scores.softmax(-1).masked_fill(empty, 0)
+    log_sum_exp = scores.logsumexp(-1).masked_fill(empty[..., 0], -torch.inf)
     if weight is not None:
         weights = weights * weight.to(weights.dtype)
     return product(weights.to(v.dtype), v), log_sum_exp

@@ -1,7 +1,9 @@
 """Runs a compiled function and holds its results to the accuracy rule."""
 
+import contextlib
 import functools
 import time
+from unittest import mock
 
 import pytest
 import tilefuse
@@ -9,9 +11,12 @@ import torch
 from accuracy import find_fault, locate, ranges
 from buffers import POISON, Input, Output, as_bits
 from layouts import contiguous, f32, f64
+from tilefuse._torch import Torch
 
 MOST_DRAWS = 16
+# Draws are pooled until the largest result has this many elements, and the smallest that many.
 POOLED_ELEMENTS = 4096
+FEWEST_ELEMENTS = 16
 
 
 class HangError(Exception):
@@ -59,36 +64,54 @@ def result_types(function):
     return [getattr(torch, result.dtype) for result in function.results]
 
 
+def inspect(label, output, must_be_written=True):
+    """Returns a guarded result on the host, once its canaries and poison are in order."""
+    result, strays = output.fetch()
+    if strays:
+        fail(
+            f"{label}: canary hit at element offsets {ranges(strays)} of "
+            f"{list(result.shape)} with strides {list(output.like.stride())}"
+        )
+    # An integer result may equal the poison by right. The comparison finds the others.
+    if must_be_written and result.is_floating_point():
+        unwritten = as_bits(result) == POISON
+        if unwritten.any():
+            fail(f"{label}: unwritten: {locate(unwritten)}")
+    return result
+
+
+@contextlib.contextmanager
+def guarding(device, values):
+    """Gives `values` on the device, and guards them and all that tilefuse allocates."""
+    inputs = [Input(value, device) if torch.is_tensor(value) else value for value in values]
+    allocated = []
+
+    def allocate(framework, like, shape, index):
+        signature = framework.signature
+        name, dtype, _ = ("workspace", "uint8", None) if index is None else signature.results[index]
+        output = Output(torch.empty(shape, dtype=getattr(torch, dtype)), device)
+        allocated.append((f"{signature.name}'s {name}", output))
+        return output.tensor.detach()
+
+    with mock.patch.object(Torch, "allocate", allocate):
+        yield [value.tensor if isinstance(value, Input) else value for value in inputs]
+    wait(device)
+    for label, output in allocated:
+        inspect(label, output, must_be_written=False)
+    for index, value in enumerate(inputs):
+        if isinstance(value, Input) and value.changed():
+            fail(f"input {index} was written to")
+
+
 def launch(device, function, arguments, shapes, out_layout=contiguous):
     """Runs once between guards, and returns the results on the host."""
-    inputs = [Input(value, device) if torch.is_tensor(value) else value for value in arguments]
     outputs = [
         Output(out_layout(torch.empty(shape, dtype=dtype)), device)
         for shape, dtype in zip(shapes, result_types(function), strict=True)
     ]
-    function(
-        *(value.tensor if isinstance(value, Input) else value for value in inputs),
-        out=tuple(output.tensor for output in outputs),
-    )
-    wait(device)
-
-    results = []
-    for index, output in enumerate(outputs):
-        result, strays = output.fetch()
-        if strays:
-            fail(
-                f"result {index}: canary hit at element offsets {ranges(strays)} of "
-                f"{list(result.shape)} with strides {list(output.like.stride())}"
-            )
-        unwritten = as_bits(result) == POISON
-        # An integer result may equal the poison by right. The comparison finds the others.
-        if result.is_floating_point() and unwritten.any():
-            fail(f"result {index}: unwritten: {locate(unwritten)}")
-        results.append(result)
-    for index, value in enumerate(inputs):
-        if isinstance(value, Input) and value.changed():
-            fail(f"argument {index} was written to")
-    return results
+    with guarding(device, arguments) as guarded:
+        function(*guarded, out=tuple(output.tensor for output in outputs))
+    return [inspect(f"result {index}", output) for index, output in enumerate(outputs)]
 
 
 def baseline_errors(formula, arguments, references, types):
@@ -108,24 +131,34 @@ def baseline_errors(formula, arguments, references, types):
     return errors
 
 
-def compare(draws, terms=()):
-    """Applies the rule to draws of (results, references, baseline errors)."""
-    for index in range(len(draws[0][0])):
+def hold_to_rule(draw, run, formula, terms=(), labels=None, most_draws=MOST_DRAWS):
+    """Compares `run(arguments, shapes)` with `formula(*arguments)`, pooling small cases."""
+    draws = []
+    while len(draws) < most_draws:
+        arguments = as_tuple(draw())
+        references = as_tuple(formula(*retype(arguments, f64)))
+        results = run(arguments, [value.shape for value in references])
+        assert [result.shape for result in results] == [value.shape for value in references]
+        types = [result.dtype for result in results]
+        draws.append((results, references, baseline_errors(formula, arguments, references, types)))
+        sizes = [len(draws) * result.numel() or POOLED_ELEMENTS for result in results]
+        if max(sizes) >= POOLED_ELEMENTS and min(sizes) >= FEWEST_ELEMENTS:
+            break
+
+    for index in range(len(results)):
         pooled = [
             torch.stack([part[index] for part in parts]) for parts in zip(*draws, strict=True)
         ]
         if fault := find_fault(*pooled, terms[index] if index < len(terms) else None):
-            fail(f"result {index}: {fault}")
+            fail(f"{labels[index] if labels else f'result {index}'}: {fault}")
+    return results
 
 
 def expect(results, formula, arguments):
     """Checks results that the caller computed itself."""
-    results = [result.cpu() for result in as_tuple(results)]
-    arguments = [value.cpu() if torch.is_tensor(value) else value for value in arguments]
-    references = as_tuple(formula(*retype(arguments, f64)))
-    assert [result.shape for result in results] == [value.shape for value in references]
-    types = [result.dtype for result in results]
-    compare([(results, references, baseline_errors(formula, arguments, references, types))])
+    results = [result.detach().cpu() for result in as_tuple(results)]
+    arguments = [value.detach().cpu() if torch.is_tensor(value) else value for value in arguments]
+    hold_to_rule(lambda: arguments, lambda *_: results, formula, most_draws=1)
 
 
 def check(device, function, draw, formula, *, out_layout=contiguous, terms=()):
@@ -138,13 +171,5 @@ def check(device, function, draw, formula, *, out_layout=contiguous, terms=()):
     """
     if isinstance(function, str):
         function = build(function)
-    types = result_types(function)
-    draws, elements = [], 0
-    while len(draws) < MOST_DRAWS and elements < POOLED_ELEMENTS:
-        arguments = as_tuple(draw())
-        references = as_tuple(formula(*retype(arguments, f64)))
-        results = launch(device, function, arguments, [r.shape for r in references], out_layout)
-        draws.append((results, references, baseline_errors(formula, arguments, references, types)))
-        elements += references[0].numel() or POOLED_ELEMENTS
-    compare(draws, terms)
-    return results
+    run = functools.partial(launch, device, function, out_layout=out_layout)
+    return hold_to_rule(draw, run, formula, terms)

@@ -29,33 +29,35 @@ cases = functools.partial(pytest.mark.parametrize, ids=label)
     "dtype, dim, queries, keys", [(bf16, 128, 650, 650), (f16, 64, 333, 530), (f32, 32, 270, 200)]
 )
 @cases("variant", VARIANTS)
-def test_variant(device, variant, dtype, dim, queries, keys):
-    Attention(variant, dtype, dim, heads=2, key_heads=1, queries=queries, keys=keys).check(device)
+def test_variant(device, way, variant, dtype, dim, queries, keys):
+    Attention(variant, dtype, dim, heads=2, key_heads=1, queries=queries, keys=keys).check(
+        device, way=way
+    )
 
 
 @cases("dtype, dim", [(f64, 16), (bf16, 256), (bf16, 320)])
 @cases("variant", ["soft_cap", "relative_positions", "documents"])
-def test_variant_in_other_schedules(device, variant, dtype, dim):
-    Attention(variant, dtype, dim, batch=1, queries=210).check(device)
+def test_variant_in_other_schedules(device, way, variant, dtype, dim):
+    Attention(variant, dtype, dim, batch=1, queries=210).check(device, way=way)
 
 
 @pytest.mark.sanitizer
 @cases("variant", ["wild_indices", "relative_positions", "documents", "dense", "bias", "padding"])
-def test_captured_reads_stay_inside(device, variant):
-    Attention(variant, dim=128, queries=150, keys=43).check(device)
+def test_captured_reads_stay_inside(device, way, variant):
+    Attention(variant, dim=128, queries=150, keys=43).check(device, way=way)
 
 
 @cases("shape", [(1, 20, 30), (0, 0, 0)])
-def test_captured_tensor_smaller_than_the_scores(device, shape):
-    Attention(additive(lambda _, dtype: normal(*shape))).check(device)
+def test_captured_tensor_smaller_than_the_scores(device, way, shape):
+    Attention(additive(lambda _, dtype: normal(*shape))).check(device, way=way)
 
 
 @cases("layout", [misaligned, transposed, broadcast])
-def test_captured_layout(device, layout):
-    Attention(additive(lambda shape, dtype: layout(normal(*shape))), keys=43).check(device)
+def test_captured_layout(device, way, layout):
+    Attention(additive(lambda shape, dtype: layout(normal(*shape))), keys=43).check(device, way=way)
 
 
-def test_captured_tensor_in_16_bits(device):
+def test_captured_tensor_in_16_bits(device, way):
     variant = Variant(
         declarations=["%bias: tensor<?x?xbf16>"],
         capture=lambda shape, dtype: [normal(*shape[2:], dtype=bf16)],
@@ -65,7 +67,7 @@ def test_captured_tensor_in_16_bits(device):
             %new = arith.addf %score, %offset : f32""",
         score=lambda score, at, bias: score + read(bias, at.query, at.key),
     )
-    Attention(variant, keys=43).check(device)
+    Attention(variant, keys=43).check(device, way=way)
 
 
 @cases("dtype", [bf16, f32])
@@ -89,31 +91,31 @@ def test_spare_rows_after_packed_sequences_are_zero(device):
 
 
 @cases("dtype", [f16, bf16, f32])
-def test_row_of_the_lowest_finite_value(device, dtype):
+def test_row_of_the_lowest_finite_value(device, way, dtype):
     def make_bias(shape, dtype):
         bias = torch.zeros(shape)
         bias[:, 3], bias[:, 5, :-1], bias[:, 7, 1:] = [torch.finfo(dtype).min] * 3
         return bias
 
-    Attention(additive(make_bias), dtype, lse=False, round_scores=False).check(device)
+    Attention(additive(make_bias), dtype, lse=False, round_scores=False).check(device, way=way)
 
 
 @cases("dtype", [bf16, f32])
 @cases("variant", ["plain", "causal"])
 @cases("sign", [-1, 1])
-def test_scores_far_from_zero(device, variant, dtype, sign):
+def test_scores_far_from_zero(device, way, variant, dtype, sign):
     def shift_scores(q, k, v):
         q[..., 0], k[..., 0] = 32, sign * 256
 
-    Attention(variant, dtype, round_scores=False).check(device, shift_scores)
+    Attention(variant, dtype, round_scores=False).check(device, shift_scores, way=way)
 
 
 @cases("variant", ["plain", "causal"])
-def test_maximum_that_keeps_rising(device, variant):
+def test_maximum_that_keeps_rising(device, way, variant):
     def add_ramp(q, k, v):
         q[..., 0], k[..., 0] = 8, torch.arange(k.shape[2]) / 4
 
-    Attention(variant, batch=1, queries=900, round_scores=False).check(device, add_ramp)
+    Attention(variant, batch=1, queries=900, round_scores=False).check(device, add_ramp, way=way)
 
 
 @cases("keys", [1, 300])
@@ -139,22 +141,24 @@ def test_soft_cap_saturates(device, dtype):
 
 @cases("dtype, dim", [(bf16, 128), (f16, 64), (f32, 32), (bf16, 320)])
 @cases("queries", [1, 150])
-def test_unused_cache_slots_hold_nan(device, dtype, dim, queries):
+def test_unused_cache_slots_hold_nan(device, way, dtype, dim, queries):
     def spoil(q, k, v, lengths):
         lengths.copy_(torch.tensor([32, 64, 96, 48]))
         for sequence, length in enumerate(lengths):
             k[sequence, :, length:] = v[sequence, :, length:] = torch.nan
 
-    Attention("padding", dtype, dim, batch=4, queries=queries, keys=128).check(device, spoil)
+    Attention("padding", dtype, dim, batch=4, queries=queries, keys=128).check(
+        device, spoil, way=way
+    )
 
 
-def test_scattered_hidden_keys_hold_nan(device):
+def test_scattered_hidden_keys_hold_nan(device, way):
     def spoil(q, k, v, keep):
         hidden = ~keep[:, None, :, None]
         k.masked_fill_(hidden, torch.nan)
         v.masked_fill_(hidden, torch.inf)
 
-    Attention("key_flags", dim=128, queries=140, keys=400).check(device, spoil)
+    Attention("key_flags", dim=128, queries=140, keys=400).check(device, spoil, way=way)
 
 
 THIRD = 768
@@ -200,13 +204,13 @@ def test_masked_blocks_are_skipped(device, variant):
 
 @cases("dtype", [bf16, f32])
 @cases("variant", ["dense", "block_sparse", "key_flags"])
-def test_more_key_blocks_than_a_summary_has_entries(device, variant, dtype):
+def test_more_key_blocks_than_a_summary_has_entries(device, way, variant, dtype):
     def open_few_keys(q, k, v, keep):
         keep &= torch.rand(keep.shape) < 20 / keep.shape[-1]
         keep[..., -2:] = True
 
     case = Attention(variant, dtype, 16, batch=1, heads=1, queries=5, keys=200003)
-    case.check(device, open_few_keys)
+    case.check(device, open_few_keys, way=way)
 
 
 class WorkspaceRequest(Exception):

@@ -7,7 +7,6 @@ import pytest
 import tilefuse
 import torch
 from formulas import attention, layer_norm, read, rms_norm, softmax, widen
-from harness import check
 from layouts import normal
 from masks import factors
 from torch.nn import functional
@@ -178,12 +177,12 @@ def draw_argument(parameter, given):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.mlir")), ids=lambda p: p.stem)
-def test_example(device, path):
+def test_example(device, way, path):
     assert path.stem in EXAMPLES, "a new example needs a formula in this file"
     formula, given = EXAMPLES[path.stem]
     (function,) = tilefuse.compile(path)
     pairs = list(zip(function.arguments, given, strict=True))
-    check(device, function, lambda: [draw_argument(*pair) for pair in pairs], formula)
+    way(device, function, lambda: [draw_argument(*pair) for pair in pairs], formula)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])

@@ -20,7 +20,7 @@ def normals(*shapes, dtype=f32, layout=contiguous):
     return lambda: [layout(normal(*shape, dtype=dtype)) for shape in shapes]
 
 
-def test_one_plus_weight(device):
+def test_one_plus_weight(device, way):
     source = graph(
         "%x: !x, %weight: !w",
         f"""%one = arith.constant dense<1.0> : !w
@@ -30,12 +30,12 @@ def test_one_plus_weight(device):
         x=tensor(bf16, None, 2304),
         w=tensor(bf16, 2304),
     )
-    check(device, source, normals((33, 2304), (2304,), dtype=bf16), lambda x, w: rms_norm(x, 1 + w))
+    way(device, source, normals((33, 2304), (2304,), dtype=bf16), lambda x, w: rms_norm(x, 1 + w))
 
 
 @pytest.mark.sanitizer
 @cases("layout", [contiguous, misaligned])
-def test_scale_and_shift_for_each_batch(device, layout):
+def test_scale_and_shift_for_each_batch(device, way, layout):
     source = graph(
         "%x: !x, %scale: !row, %shift: !row",
         f"""%batch = fuse.dim %x[0] : !x
@@ -49,7 +49,7 @@ def test_scale_and_shift_for_each_batch(device, layout):
         x=tensor(f16, None, None, 1152),
         row=tensor(f16, None, 1152),
     )
-    check(
+    way(
         device,
         source,
         normals((3, 37, 1152), (3, 1152), (3, 1152), dtype=f16, layout=layout),
@@ -57,7 +57,7 @@ def test_scale_and_shift_for_each_batch(device, layout):
     )
 
 
-def test_gating(device):
+def test_gating(device, way):
     source = graph(
         "%x: !x, %gate: !x",
         f"""%rows = fuse.dim %x[0] : !x
@@ -76,11 +76,11 @@ def test_gating(device):
         wide=tensor(f32, None, 1000),
     )
     draw = normals((41, 1000), (41, 1000), dtype=bf16)
-    check(device, source, draw, lambda x, gate: rms_norm(x) * functional.silu(widen(gate)))
+    way(device, source, draw, lambda x, gate: rms_norm(x) * functional.silu(widen(gate)))
 
 
 @pytest.mark.sanitizer
-def test_norm_of_each_head_in_packed_qkv(device):
+def test_norm_of_each_head_in_packed_qkv(device, way):
     source = graph(
         "%qkv: !qkv, %q_weight: !w, %k_weight: !w",
         f"""%q_flat = fuse.slice %qkv[:, 0:512] : !qkv -> tensor<?x512xbf16>
@@ -101,10 +101,10 @@ def test_norm_of_each_head_in_packed_qkv(device):
         q, k, v = qkv.view(-1, 12, 64).split([8, 2, 2], 1)
         return rms_norm(q, q_weight), rms_norm(k, k_weight), v.flatten(1)
 
-    check(device, source, normals((45, 768), (64,), (64,), dtype=bf16), formula)
+    way(device, source, normals((45, 768), (64,), (64,), dtype=bf16), formula)
 
 
-def test_group_norm_by_reshaping(device):
+def test_group_norm_by_reshaping(device, way):
     source = graph(
         "%x: !x, %weight: !w",
         f"""%rows = fuse.dim %x[0] : !x
@@ -118,7 +118,7 @@ def test_group_norm_by_reshaping(device):
         groups=tensor(f32, None, 4, 105),
         w=tensor(f32, 12),
     )
-    check(
+    way(
         device,
         source,
         normals((7, 12, 35), (12,)),
@@ -224,9 +224,9 @@ MOVES = {
 
 @cases("layout", [contiguous, transposed])
 @cases("move", MOVES)
-def test_shape_op_before_a_norm(device, move, layout):
+def test_shape_op_before_a_norm(device, way, move, layout):
     statements, (shape, result), formula = MOVES[move]
-    check(
+    way(
         device,
         norm_of(statements, shape, result),
         normals([extent or 23 for extent in shape], layout=layout),
@@ -235,7 +235,7 @@ def test_shape_op_before_a_norm(device, move, layout):
 
 
 @cases("move", MOVES)
-def test_shape_op_after_a_norm(device, move):
+def test_shape_op_after_a_norm(device, way, move):
     statements, (shape, result), formula = MOVES[move]
     source = graph(
         "%given: !x",
@@ -245,12 +245,12 @@ def test_shape_op_after_a_norm(device, move):
         y=tensor(f32, *result),
     )
     draw = normals([extent or 23 for extent in shape])
-    check(device, source, draw, lambda x: formula(layer_norm(x)))
+    way(device, source, draw, lambda x: formula(layer_norm(x)))
 
 
 @pytest.mark.sanitizer
 @cases("index_type", [i32, i64])
-def test_embedding_and_norm(device, index_type):
+def test_embedding_and_norm(device, way, index_type):
     source = graph(
         "%table: !table, %ids: !ids",
         f"""%rows = fuse.gather %table[%ids] along 0 : !table, !ids -> !y
@@ -267,10 +267,10 @@ def test_embedding_and_norm(device, index_type):
         return normal(50, 384, dtype=bf16), ids
 
     columns = torch.arange(384)
-    check(device, source, draw, lambda table, ids: layer_norm(read(table, ids[..., None], columns)))
+    way(device, source, draw, lambda table, ids: layer_norm(read(table, ids[..., None], columns)))
 
 
-def test_gather_columns_of_a_norm(device):
+def test_gather_columns_of_a_norm(device, way):
     source = graph(
         "%x: !x, %ids: !ids",
         """%normal = fuse.softmax %x : !x
@@ -280,7 +280,7 @@ def test_gather_columns_of_a_norm(device):
         ids=tensor(i32, 24),
         y=tensor(f32, None, 24),
     )
-    check(
+    way(
         device,
         source,
         lambda: (normal(31, 100), torch.randint(-5, 105, [24], dtype=i32)),
@@ -288,7 +288,7 @@ def test_gather_columns_of_a_norm(device):
     )
 
 
-def test_softmax_under_a_mask_of_positions(device):
+def test_softmax_under_a_mask_of_positions(device, way):
     source = graph(
         "%x: !x, %scale: f32",
         """%rows = fuse.dim %x[0] : !x
@@ -307,7 +307,7 @@ def test_softmax_under_a_mask_of_positions(device):
         keep=tensor(torch.bool, None, 90),
     )
     keep = torch.ones(100, 90, dtype=torch.bool).tril()
-    check(
+    way(
         device,
         source,
         lambda: (normal(100, 90), 1.5),
@@ -343,8 +343,8 @@ def reductions(dtype, shape, axes, kinds):
         (f32, (None, 50), [0, 1]),
     ],
 )
-def test_reductions(device, dtype, shape, axes):
-    check(
+def test_reductions(device, way, dtype, shape, axes):
+    way(
         device,
         reductions(dtype, shape, axes, REDUCTIONS),
         lambda: normal(*(extent or 37 for extent in shape), dtype=dtype, mean=-0.5),
@@ -382,7 +382,7 @@ def test_reductions_of_nothing(device):
 
 
 @cases("width", [1, 100, 5000])
-def test_width_given_at_run_time(device, width):
+def test_width_given_at_run_time(device, way, width):
     source = graph(
         "%x: !x, %weight: !w",
         f"%y = fuse.layer_norm %x weight(%weight : !w) {EPSILON} : !x",
@@ -390,17 +390,17 @@ def test_width_given_at_run_time(device, width):
         x=tensor(f32, None, None),
         w=tensor(f32, None),
     )
-    check(device, source, normals((9, width), (width,)), layer_norm)
+    way(device, source, normals((9, width), (width,)), layer_norm)
 
 
-def test_norm_over_a_middle_axis(device):
+def test_norm_over_a_middle_axis(device, way):
     body = f"%y = fuse.layer_norm %x over [1] {EPSILON} : !x"
     source = graph("%x: !x", body, "%y: !x", x=tensor(f32, None, 48, None))
-    check(device, source, normals((3, 48, 50)), lambda x: layer_norm(x.mT).mT)
+    way(device, source, normals((3, 48, 50)), lambda x: layer_norm(x.mT).mT)
 
 
 @cases("width", [96, 4096, 200000])
-def test_statistics_as_results(device, width):
+def test_statistics_as_results(device, way, width):
     source = graph(
         "%x: !x",
         f"""%rows = fuse.dim %x[0] : !x
@@ -418,10 +418,10 @@ def test_statistics_as_results(device, width):
         peak = rms_norm(x).abs().amax(1)
         return rms_norm(x) / peak[:, None], peak
 
-    check(device, source, normals((5, width)), formula)
+    way(device, source, normals((5, width)), formula)
 
 
-def test_norms_before_and_after_a_residual(device):
+def test_norms_before_and_after_a_residual(device, way):
     source = graph(
         "%x: !x, %residual: !x",
         f"""%normal = fuse.rms_norm %x {EPSILON} : !x
@@ -435,10 +435,10 @@ def test_norms_before_and_after_a_residual(device):
         total = rms_norm(x).to(x.dtype) + residual
         return layer_norm(total), total
 
-    check(device, source, normals((19, 3584), (19, 3584), dtype=bf16), formula)
+    way(device, source, normals((19, 3584), (19, 3584), dtype=bf16), formula)
 
 
-def test_independent_norms(device):
+def test_independent_norms(device, way):
     source = graph(
         "%a: !a, %b: !b",
         f"%x = fuse.rms_norm %a {EPSILON} : !a\n%y = fuse.softmax %b : !b",
@@ -446,23 +446,23 @@ def test_independent_norms(device):
         a=tensor(f32, None, 64),
         b=tensor(f32, None, 333),
     )
-    check(device, source, normals((70, 64), (9, 333)), lambda a, b: (rms_norm(a), softmax(b)))
+    way(device, source, normals((70, 64), (9, 333)), lambda a, b: (rms_norm(a), softmax(b)))
 
 
-def test_rows_then_columns(device):
+def test_rows_then_columns(device, way):
     source = graph(
         "%x: !x",
         f"%rows = fuse.rms_norm %x {EPSILON} : !x\n%y = fuse.softmax %rows over [0] : !x",
         "%y: !x",
         x=tensor(f32, None, 72),
     )
-    check(device, source, normals((130, 72)), lambda x: rms_norm(x).softmax(0))
+    way(device, source, normals((130, 72)), lambda x: rms_norm(x).softmax(0))
 
 
-def test_argument_and_repeated_value_as_results(device):
+def test_argument_and_repeated_value_as_results(device, way):
     body = "%y = fuse.softmax %x : !x"
     source = graph("%x: !x", body, "%x: !x, %y: !x, %y: !x", x=tensor(f32, None, 64))
-    check(device, source, normals((70, 64)), lambda x: (x, softmax(x), softmax(x)))
+    way(device, source, normals((70, 64)), lambda x: (x, softmax(x), softmax(x)))
 
 
 CAUSAL = """mask(%b, %h, %query, %key) {
@@ -476,7 +476,7 @@ def attend_causally(q, k, v):
 
 
 @pytest.mark.sanitizer
-def test_attention_block_on_packed_qkv(device):
+def test_attention_block_on_packed_qkv(device, way):
     parts = "\n".join(
         f"""%{name}_tokens = fuse.slice %heads[:, :, {4 * i}:{4 * i + 4}, :] : !heads -> !tokens
         %{name} = fuse.transpose %{name}_tokens order [0, 2, 1, 3] : !tokens -> !major"""
@@ -508,11 +508,11 @@ def test_attention_block_on_packed_qkv(device):
         out = attend_causally(rms_norm(q).to(q.dtype), rms_norm(k).to(k.dtype), v)
         return layer_norm(out.transpose(1, 2).flatten(2) + residual)
 
-    check(device, source, normals((2, 150, 768), (2, 150, 256), dtype=bf16), formula)
+    way(device, source, normals((2, 150, 768), (2, 150, 256), dtype=bf16), formula)
 
 
 @cases("layout", [contiguous, token_major])
-def test_two_attentions_in_a_row(device, layout):
+def test_two_attentions_in_a_row(device, way, layout):
     source = graph(
         "%q: !x, %k: !x, %v: !x",
         f"""%first = fuse.attention %q, %k, %v : !x, !x, !x -> !x {CAUSAL}
@@ -526,10 +526,10 @@ def test_two_attentions_in_a_row(device, layout):
         first = attend_causally(q, k, v)
         return attention(rms_norm(first).to(q.dtype), first, v)[0], first
 
-    check(device, source, normals(*[(2, 3, 140, 64)] * 3, dtype=f16, layout=layout), formula)
+    way(device, source, normals(*[(2, 3, 140, 64)] * 3, dtype=f16, layout=layout), formula)
 
 
-def test_attention_with_static_shapes_and_a_computed_bias(device):
+def test_attention_with_static_shapes_and_a_computed_bias(device, way):
     source = graph(
         "%x: !x, %logits: !bias",
         """%bias = fuse.softmax %logits : !bias
@@ -547,6 +547,6 @@ def test_attention_with_static_shapes_and_a_computed_bias(device):
     def formula(x, logits):
         return attention(x, x, x, score=lambda score, at: score * softmax(logits)[:, None])[0]
 
-    check(
+    way(
         device, source, lambda: (normal(2, 3, 77, 64, dtype=bf16), normal(3, 77, spread=4)), formula
     )

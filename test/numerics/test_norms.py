@@ -15,7 +15,7 @@ WIDTHS = [1, 2, 3, 7, 8, 24, 33, 64, 128, 200, 768, 1023, 1024, 1536, 1600, 2520
 WIDTHS += [8192, 12288, 16384, 16392, 25600, 32768, 65536, 100003, 262144, 2**20]
 
 
-def check_norm(device, op, shape, dtype, *, layout=contiguous, out_layout=contiguous, **types):
+def check_norm(device, way, op, shape, dtype, *, layout=contiguous, out_layout=contiguous, **types):
     """Unless told otherwise, a norm has a weight, and a layer norm a bias too."""
     types.setdefault("weight", None if op == "softmax" else dtype)
     types.setdefault("bias", types["weight"] if op == "layer_norm" else None)
@@ -33,110 +33,112 @@ def check_norm(device, op, shape, dtype, *, layout=contiguous, out_layout=contig
 
     declared = (None,) * (len(shape) - axes) + shape[-axes:]
     source = norm_graph(op, declared, dtype, **types)
-    return check(device, source, draw, formula, out_layout=out_layout)
+    # A row of one or two numbers normalises to constants, so its gradient cancels.
+    terms = [1.0] if way is not check and shape[-1] <= 2 else []
+    return way(device, source, draw, formula, out_layout=out_layout, terms=terms)
 
 
 @cases("op", NORMS)
 @cases("width", WIDTHS)
-def test_width(device, op, width):
+def test_width(device, way, op, width):
     dtype = [bf16, f32, f16][(WIDTHS.index(width) + list(NORMS).index(op)) % 3]
-    check_norm(device, op, (min(301, 2**18 // width + 3), width), dtype)
+    check_norm(device, way, op, (min(301, 2**18 // width + 3), width), dtype)
 
 
 @pytest.mark.long
 @cases("dtype", FLOATS)
 @cases("op", NORMS)
 @cases("width", WIDTHS)
-def test_every_width_in_every_type(device, op, width, dtype):
-    check_norm(device, op, (min(67, 2**18 // width + 2), width), dtype)
+def test_every_width_in_every_type(device, way, op, width, dtype):
+    check_norm(device, way, op, (min(67, 2**18 // width + 2), width), dtype)
 
 
 @pytest.mark.sanitizer
 @cases("width", [5, 128, 1023, 1600, 16384, 65536, 2**19 + 8])
-def test_partly_filled_tiles(device, width):
-    check_norm(device, "layer_norm", (3, width), bf16)
+def test_partly_filled_tiles(device, way, width):
+    check_norm(device, way, "layer_norm", (3, width), bf16)
 
 
 @cases("rows", [1, 2, 31, 255, 1000, 65536, 65537 * 2])
-def test_row_count(device, rows):
-    check_norm(device, "rms_norm", (rows, 16), bf16)
+def test_row_count(device, way, rows):
+    check_norm(device, way, "rms_norm", (rows, 16), bf16)
 
 
 @cases("width", [768, 4096, 32768])
-def test_more_rows_than_fit_the_chip_at_once(device, width):
-    check_norm(device, "rms_norm", (2**22 // width + 1, width), bf16)
+def test_more_rows_than_fit_the_chip_at_once(device, way, width):
+    check_norm(device, way, "rms_norm", (2**22 // width + 1, width), bf16)
 
 
 @cases("result", [f16, bf16, f32])
 @cases("weight", [f16, bf16, f32])
 @cases("dtype", [f16, bf16, f32])
-def test_mixed_types(device, dtype, weight, result):
-    check_norm(device, "layer_norm", (19, 320), dtype, weight=weight, result=result)
+def test_mixed_types(device, way, dtype, weight, result):
+    check_norm(device, way, "layer_norm", (19, 320), dtype, weight=weight, result=result)
 
 
 @cases("op", NORMS)
 @cases("width", [5, 1000, 70000])
-def test_float64(device, op, width):
-    check_norm(device, op, (5, width), f64)
+def test_float64(device, way, op, width):
+    check_norm(device, way, op, (5, width), f64)
 
 
 @cases("dtype, weight, bias, result", [(f64, bf16, f32, f16), (f16, f64, bf16, f32)])
-def test_float64_mixed_with_narrow_types(device, dtype, weight, bias, result):
-    check_norm(device, "layer_norm", (9, 96), dtype, weight=weight, bias=bias, result=result)
+def test_float64_mixed_with_narrow_types(device, way, dtype, weight, bias, result):
+    check_norm(device, way, "layer_norm", (9, 96), dtype, weight=weight, bias=bias, result=result)
 
 
 @cases("dtype, result", [(bf16, f32), (f32, f16)])
-def test_softmax_changes_type(device, dtype, result):
-    check_norm(device, "softmax", (9, 1000), dtype, result=result)
+def test_softmax_changes_type(device, way, dtype, result):
+    check_norm(device, way, "softmax", (9, 1000), dtype, result=result)
 
 
 @cases("op", ["rms_norm", "layer_norm"])
 @cases("weight, bias", [(None, None), (f32, None), (None, f32), (bf16, f32)])
-def test_optional_weight_and_bias(device, op, weight, bias):
-    check_norm(device, op, (21, 256), bf16, weight=weight, bias=bias)
+def test_optional_weight_and_bias(device, way, op, weight, bias):
+    check_norm(device, way, op, (21, 256), bf16, weight=weight, bias=bias)
 
 
 @cases("op", NORMS)
 @cases("shape, axes", [((5, 7, 24), 2), ((3, 2, 4, 5, 6), 3), ((40, 64), 2), ((777,), 1)])
-def test_trailing_axes(device, op, shape, axes):
-    check_norm(device, op, shape, f16, axes=axes)
+def test_trailing_axes(device, way, op, shape, axes):
+    check_norm(device, way, op, shape, f16, axes=axes)
 
 
 @cases("layout", [*WRITABLE, broadcast])
 @cases("shape, axes", [((37, 512), 1), ((3, 5, 6, 40), 2)])
-def test_input_layout(device, layout, shape, axes):
-    check_norm(device, "layer_norm", shape, bf16, layout=layout, axes=axes)
+def test_input_layout(device, way, layout, shape, axes):
+    check_norm(device, way, "layer_norm", shape, bf16, layout=layout, axes=axes)
 
 
 @cases("layout", WRITABLE)
-def test_output_layout(device, layout):
-    check_norm(device, "layer_norm", (37, 512), bf16, out_layout=layout)
+def test_output_layout(device, way, layout):
+    check_norm(device, way, "layer_norm", (37, 512), bf16, out_layout=layout)
 
 
 @pytest.mark.sanitizer
 @cases("width", [1023, 40000])
-def test_misaligned_throughout(device, width):
-    check_norm(device, "rms_norm", (5, width), f16, layout=misaligned, out_layout=misaligned)
+def test_misaligned_throughout(device, way, width):
+    check_norm(device, way, "rms_norm", (5, width), f16, layout=misaligned, out_layout=misaligned)
 
 
-def test_heads_within_packed_rows(device):
+def test_heads_within_packed_rows(device, way):
     def draw():
         x = normal(2048, 48, 128, dtype=bf16)[:, :32]
         assert x.stride() == (6144, 128, 1)
         return x
 
-    check(device, norm_graph("rms_norm", (None, 32, 128), bf16), draw, rms_norm)
+    way(device, norm_graph("rms_norm", (None, 32, 128), bf16), draw, rms_norm)
 
 
-def test_static_row_count(device):
-    check(device, norm_graph("layer_norm", (13, 72), f32), lambda: normal(13, 72), layer_norm)
+def test_static_row_count(device, way):
+    way(device, norm_graph("layer_norm", (13, 72), f32), lambda: normal(13, 72), layer_norm)
 
 
-def test_epsilon_given_at_run_time(device):
+def test_epsilon_given_at_run_time(device, way):
     body = "%y = fuse.rms_norm %x epsilon(%epsilon : f32) : !x"
     source = graph("%x: !x, %epsilon: f32", body, "%y: !x", x=tensor(f32, None, 64))
     for epsilon in (0, 0.25, 4.0):
-        check(
+        way(
             device,
             source,
             lambda epsilon=epsilon: (normal(70, 64), epsilon),
@@ -146,8 +148,8 @@ def test_epsilon_given_at_run_time(device):
 
 @cases("op", ["rms_norm", "layer_norm"])
 @cases("width", [128, 3584, 16384, 65536])
-def test_residual_add(device, op, width):
-    check(
+def test_residual_add(device, way, op, width):
+    way(
         device,
         add_norm_graph(op, width, bf16),
         lambda: (*(normal(11, width, dtype=bf16) for _ in range(2)), normal(width, dtype=bf16)),
@@ -157,15 +159,16 @@ def test_residual_add(device, op, width):
 
 @pytest.mark.sanitizer
 @cases("op", NORMS)
-def test_no_rows(device, op):
-    (result,) = check_norm(device, op, (3, 0, 2520), bf16)
+def test_no_rows(device, way, op):
+    result, *parameter_gradients = check_norm(device, way, op, (3, 0, 2520), bf16)
     assert result.shape == (3, 0, 2520)
+    assert not any(gradient.any() for gradient in parameter_gradients)
 
 
 @cases("shape", [(5, 4), (5, 4096), (2, 2**18)])
-def test_variance_does_not_cancel(device, shape):
+def test_variance_does_not_cancel(device, way, shape):
     source = norm_graph("layer_norm", (None, shape[1]), f32)
-    check(device, source, lambda: normal(*shape, mean=2000), layer_norm)
+    way(device, source, lambda: normal(*shape, mean=2000), layer_norm)
 
 
 def test_squares_do_not_overflow_float16(device):
@@ -184,9 +187,9 @@ def test_constant_row_with_tiny_epsilon_gives_the_bias(device):
 
 
 @cases("width", [1536, 1531])
-def test_padding_stays_out_of_the_statistics(device, width):
+def test_padding_stays_out_of_the_statistics(device, way, width):
     source = norm_graph("layer_norm", (None, width), f32)
-    check(device, source, lambda: normal(9, width, mean=5), layer_norm)
+    way(device, source, lambda: normal(9, width, mean=5), layer_norm)
 
 
 @cases("mean, spread", [(-1e4, 1), (1e4, 1), (0, 100), (0, 1e30)])

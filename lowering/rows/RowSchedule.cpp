@@ -23,6 +23,8 @@ static constexpr int64_t usualThreads = 256;
 static constexpr int64_t mostResident = 4;
 /// The columns that a tile takes of a row whose length is not known.
 static constexpr int64_t dynamicColumns = 1024;
+/// The columns of a total whose parts one work item adds up.
+static constexpr int64_t partColumns = 16;
 /// Neighbouring threads should together cover a whole cache line.
 static constexpr int64_t lineBytes = 128;
 /// On a CPU: the elements of a tile that stays in the first cache, and of the
@@ -54,7 +56,8 @@ static tile::Index takeColumns(const RowWork &work, int64_t budget) {
     size = std::min(extent.value_or(budget), budget);
     // Narrow blocks make many work items, and leave room for the swept axes.
     if (work.isBlocked && part.size() > 1 && &size == &part.back())
-      size = std::min(size, lineBytes / work.widestBytes);
+      size = std::min(size, work.addsParts ? partColumns
+                                           : lineBytes / work.widestBytes);
     budget = std::max<int64_t>(budget / size, 1);
   }
   return part;
@@ -266,6 +269,12 @@ void RowSharing::spreadSums() {
            countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) >=
                threads;
   };
+  // A row that one warp holds needs no barriers.
+  grow(threads, std::min(chip.waveSize, most), usualShare);
+  if (cluster == 1 && getShare() <= usualShare * 3 / 2 &&
+      threads <= chip.waveSize &&
+      countSummingThreads(/*prefetches=*/true, /*isOneRow=*/false) > 0)
+    return;
   grow(threads, std::min(usualThreads, most), std::max(usualShare / 2, vector));
   while (!fits() && 2 * threads <= most)
     threads *= 2;
@@ -286,7 +295,8 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
   RowSharing row(work, chip, overrides);
   RowSchedule chosen;
   chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
-  chosen.reloads = true;
+  // The exchange of the largest clusters takes the last spare registers.
+  chosen.reloads = row.cluster > 4;
   chosen.prefetches = overrides.overlap.value_or(
       row.countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) >=
       row.threads);
@@ -297,11 +307,12 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
   int64_t resident = std::max<int64_t>(countRows(/*isOneRow=*/true), 1);
   int64_t across = 1;
   if (resident > mostResident || fewest > 1) {
-    resident = overrides.resident.value_or(mostResident - 1);
     // At the end, the rows of a tile are added up through shared memory.
     int64_t shared = chip.sharedBytes * 3 / 4 /
                      (product_of(chosen.shape) * work.summedBytes);
-    across = std::min(countRows(/*isOneRow=*/false), shared) / resident;
+    across = std::min(countRows(/*isOneRow=*/false), shared);
+    resident = overrides.resident.value_or(across % (3 * fewest) == 0 ? 3 : 2);
+    across /= resident;
   }
   resident = overrides.resident.value_or(resident);
   if (overrides.warps)
@@ -332,15 +343,14 @@ int64_t tilefuse::getLongestSummedRow(const Chip &chip) {
 
 RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
                                         const Schedule &requested) {
-  // All such work gets the same threads, so that it can share a kernel. A tile
-  // usually takes all the parts of a few columns at once.
+  // All such work gets the same threads, so that it can share a kernel.
   Schedule overrides = requested;
   if (work.addsParts)
     overrides = {.rows = 1,
-                 .columns = 2 * usualShare * usualThreads,
+                 .columns = dynamicColumns,
                  .vector = 4,
-                 .warps = usualThreads / chip.waveSize,
-                 .rowThreads = usualThreads,
+                 .warps = usualThreads / 2 / chip.waveSize,
+                 .rowThreads = usualThreads / 2,
                  .cluster = 1};
   if (chip.isCpu())
     return scheduleForCpu(work, work.addsParts ? Schedule() : overrides);

@@ -66,6 +66,10 @@ void RowEmitter::emitTotals(const RowSchedule &schedule) {
                         llvm::is_contained(grid.columns.summed, axis);
                });
       });
+  Nodes shared =
+      llvm::filter_to_vector(group.getNodes(Node::Kind::Load), [&](Node *load) {
+        return isPlaced(load) && load->tables.empty();
+      });
   Values carried = loadAhead(ahead, coordinates.getPart());
   for (Node *total : totals)
     carried.push_back(builder.spread(
@@ -76,6 +80,8 @@ void RowEmitter::emitTotals(const RowSchedule &schedule) {
   ValueRange results = repeat(
       coordinates.getPart(), end, step, carried,
       [&](Value block, ValueRange arguments) {
+        // Loads return in order, so the cached ones go first.
+        emitInOrder(shared);
         Values next = loadAhead(ahead, builder.add(block, step));
         for (auto [load, tile] : llvm::zip(ahead, arguments))
           values[load] = tile;

@@ -6,7 +6,7 @@ import pytest
 import torch
 from formulas import attention, widen
 from graphs import TYPE_NAMES, label
-from harness import build, check, launch
+from harness import build, check, expect, launch
 from layouts import FLOATS, bf16, f32, normal
 from masks import factors, kept
 from variants import is_causal
@@ -150,10 +150,40 @@ def test_masks_look_independent(device, probability):
 
 @cases("dtype,dim", [(bf16, 128), (torch.float16, 64), (f32, 32)])
 @cases("causal", [False, True])
-def test_attention(device, dtype, dim, causal):
+def test_attention(device, way, dtype, dim, causal):
     def draw():
         q, k, v = (normal(2, *sizes, dim, dtype=dtype) for sizes in [(2, 150), (1, 200), (1, 200)])
         return q, k, v, 11, 12
 
     formula = functools.partial(drop_in_attention, mask=is_causal if causal else None)
-    check(device, attention_graph(dtype, dim, CAUSAL * causal), draw, formula)
+    way(device, attention_graph(dtype, dim, CAUSAL * causal), draw, formula)
+
+
+@cases("dtype", [bf16, f32])
+def test_the_backward_pass_draws_the_same_mask(device, dtype):
+    x = normal(3, 5, 200, dtype=dtype).to(device).requires_grad_()
+    incoming = normal(*x.shape, dtype=dtype)
+    y = build(dropout_graph(3, dtype))(x, 8, 9)
+    expect(torch.autograd.grad(y, x, incoming.to(device)), drop, [incoming, 8, 9])
+
+
+def test_the_backward_pass_of_attention_draws_the_same_mask(device):
+    """With identities as the values and the incoming gradient, both passes show their mask."""
+    q, k = (normal(2, 2, 128, 128, dtype=bf16).to(device) for _ in range(2))
+    identity = torch.eye(128, dtype=bf16, device=device).repeat(2, 2, 1, 1)
+    v = identity.clone().requires_grad_()
+    out, _ = build(attention_graph(bf16, 128, CAUSAL))(q, k, v, 3, 4)
+    (gradient,) = torch.autograd.grad(out, v, identity)
+    expected = kept(out.shape, 0.2, 3, 4).tril()
+    assert out.cpu().bool().equal(expected)
+    assert gradient.mT.cpu().bool().equal(expected)
+
+
+def test_no_mask_is_saved(device):
+    x = normal(64, 256).to(device).requires_grad_()
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        y = build(dropout_graph(2))(x, 1, 2)
+    assert y.requires_grad
+    # It may keep the input for its shape, which takes no more memory.
+    assert all(tensor.data_ptr() == x.data_ptr() or not tensor.numel() for tensor in saved)

@@ -19,8 +19,6 @@ using tile::Schedule;
 static constexpr int64_t usualShare = 16;
 /// Threads in a workgroup, unless one row needs more.
 static constexpr int64_t usualThreads = 256;
-/// Workgroups on a multiprocessor that keep running sums.
-static constexpr int64_t mostResident = 4;
 /// The columns that a tile takes of a row whose length is not known.
 static constexpr int64_t dynamicColumns = 1024;
 /// The columns of a total whose parts one work item adds up.
@@ -216,7 +214,8 @@ bool RowSharing::spread() {
   int64_t bytes = std::max<int64_t>(work.loadedBytes, 4);
   int64_t heavyShare = std::clamp<int64_t>(320 / bytes, vector, 40);
   int64_t lightShare = std::min(usualShare * 3 / 2, heavyShare);
-  int64_t fullShare = std::max(256 / bytes, heavyShare);
+  int64_t fullShare =
+      std::max(128 / std::max<int64_t>(work.loadedBytes, 2), heavyShare);
   if (overrides.rowThreads || overrides.warps || overrides.cluster)
     fullShare *= 2;
   if (grow(threads, std::min(usualThreads, most), lightShare) ||
@@ -238,14 +237,11 @@ bool RowSharing::spread() {
 }
 
 int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow) const {
-  // For each element: the sums, the next tile, what was loaded, and two f32.
-  // Addresses and counters take the rest.
+  // For each element: the sums, the next tile, what was loaded, two f32 and a
+  // weight. Addresses and counters take the rest.
   int64_t bytes = work.summedBytes + (prefetches ? work.loadedBytes : 0) +
                   std::max<int64_t>(work.loadedBytes, 4) +
-                  2 * std::max<int64_t>(work.widestBytes, 4);
-  bytes += getShare() > usualShare / 2 ? 2 : 0;
-  if (!isOneRow)
-    bytes = std::max<int64_t>(bytes, 24);
+                  2 * std::max<int64_t>(work.widestBytes, 4) + 2;
   int64_t registers = roundUp(getShare() * bytes / 4 + (isOneRow ? 24 : 32), 8);
   if (registers > chip.maxThreadRegisters)
     return 0;
@@ -295,8 +291,8 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
   RowSharing row(work, chip, overrides);
   RowSchedule chosen;
   chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
-  // The exchange of the largest clusters takes the last spare registers.
-  chosen.reloads = row.cluster > 4;
+  // The largest workgroups have no registers to spare.
+  chosen.reloads = row.threads >= chip.maxThreads / 2;
   chosen.prefetches = overrides.overlap.value_or(
       row.countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) >=
       row.threads);
@@ -306,7 +302,7 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
   int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;
   int64_t resident = std::max<int64_t>(countRows(/*isOneRow=*/true), 1);
   int64_t across = 1;
-  if (resident > mostResident || fewest > 1) {
+  if (row.threads < usualThreads / 2 || fewest > 1) {
     // At the end, the rows of a tile are added up through shared memory.
     int64_t shared = chip.sharedBytes * 3 / 4 /
                      (product_of(chosen.shape) * work.summedBytes);

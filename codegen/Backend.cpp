@@ -205,6 +205,7 @@ std::unique_ptr<Module> Backend::translate(mlir::Operation *root,
     return refuse(std::move(error));
   if (Error error = optimize(*module, **target))
     return refuse(std::move(error));
+  finish(*module);
   return module;
 }
 

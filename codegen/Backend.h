@@ -100,6 +100,8 @@ protected:
   /// distributes it over the threads of a GPU.
   virtual llvm::LogicalResult emitKernel(tile::KernelOp kernel,
                                          llvm::Module &module) const;
+  /// Has the last word on the optimised module.
+  virtual void finish(llvm::Module &module) const {}
   llvm::Expected<std::string> emitObject(const llvm::Module &module) const;
 
   /// Held shared while LLVM reads its global options, which lld resets.

@@ -1,6 +1,7 @@
 // PTX through LLVM, and a cubin through ptxas where there is one.
 
 #include "codegen/Backend.h"
+#include "codegen/nvptx/Miscompiles.h"
 #include "codegen/nvptx/Ptxas.h"
 
 using namespace llvm;
@@ -28,6 +29,10 @@ public:
   }
 
 private:
+  void finish(Module &module) const override {
+    nvptx::avoidMiscompiles(module);
+  }
+
   const tile::Chip &chip;
   Ptxas ptxas;
 };

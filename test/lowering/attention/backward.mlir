@@ -1,0 +1,44 @@
+// The backward pass is made of the kernels that its gradients need.
+// DEFINE: %{kernels} = tilefuse compile - --target sm_90a --grad --report
+
+// RUN: sed s/DIMENSION/128/ %s | %{kernels} --wrt q --wrt k --wrt v | FileCheck %s --check-prefix=ALL
+// ALL: fused: the terms of each row of attention
+// ALL: fused: attention's gradient for queries, its score region
+// ALL: fused: attention's gradient for keys and values, its score region
+
+// RUN: sed s/DIMENSION/128/ %s | %{kernels} --wrt v | FileCheck %s --check-prefix=VALUES --implicit-check-not='for queries' --implicit-check-not='for keys'
+// VALUES: fused: attention's gradient for values,
+
+// Both gradients of the keys' side would not fit the registers.
+// RUN: sed s/DIMENSION/256/ %s | %{kernels} --wrt k --wrt v | FileCheck %s --check-prefix=APART
+// APART: fused: attention's gradient for keys,
+// APART: fused: attention's gradient for values,
+
+// Products use the matrix unit and the copy engine, and nothing is atomic.
+// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt q --wrt k --wrt v --emit asm | FileCheck %s --check-prefix=PTX --implicit-check-not=atom.
+// PTX-LABEL: .entry {{.*}}_queries
+// PTX-DAG: cp.async.bulk.tensor
+// PTX-DAG: wgmma.mma_async
+// PTX-LABEL: .entry {{.*}}_keys
+// PTX-DAG: cp.async.bulk.tensor
+// PTX-DAG: wgmma.mma_async
+
+// A captured tensor's gradient is a sum of floats, or of integers if its bits must repeat.
+// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt slopes --emit tile | FileCheck %s --check-prefix=FLOATS
+// FLOATS: tile.store combine<sum> {{.*}} -> !tile.view<?xf32
+// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt slopes --deterministic --emit tile | FileCheck %s --check-prefix=INTEGERS
+// INTEGERS: tile.store combine<max> {{.*}} -> !tile.view<i64
+// INTEGERS: tile.store combine<sum> {{.*}} -> !tile.view<?xi64
+
+!heads = tensor<?x?x?xDIMENSIONxbf16>
+
+func.func @attention(%q: !heads, %k: !heads, %v: !heads, %slopes: tensor<?xf32>) -> !heads {
+  %out = fuse.attention %q, %k, %v : !heads, !heads, !heads -> !heads
+    score(%score, %batch, %head, %query, %key) {
+      %slope = fuse.read %slopes[%head] : tensor<?xf32>
+      %position = arith.sitofp %key : i32 to f32
+      %biased = math.fma %slope, %position, %score : f32
+      fuse.yield %biased : f32
+    }
+  return %out : !heads
+}

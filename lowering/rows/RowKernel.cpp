@@ -93,6 +93,7 @@ static RowWork describeWork(const Group &group, const Columns &columns) {
         !node->variesOver(columns.rows))
       continue;
     hasAccess = true;
+    work.stores += node->kind == Node::Kind::Store;
     work.widestBytes = std::max(work.widestBytes, getElementBytes(*node));
     if (node->kind == Node::Kind::Load)
       work.loadedBytes += getElementBytes(*node);

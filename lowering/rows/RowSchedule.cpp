@@ -237,11 +237,13 @@ bool RowSharing::spread() {
 }
 
 int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow) const {
-  // For each element: the sums, the next tile, what was loaded, two f32 and a
-  // weight. Addresses and counters take the rest.
+  // For each element: the sums, the next tile, what was loaded, two f32 for
+  // each output, and a weight. Addresses and counters take the rest.
   int64_t bytes = work.summedBytes + (prefetches ? work.loadedBytes : 0) +
                   std::max<int64_t>(work.loadedBytes, 4) +
-                  2 * std::max<int64_t>(work.widestBytes, 4) + 2;
+                  2 * std::max<int64_t>(work.stores, 1) *
+                      std::max<int64_t>(work.widestBytes, 4) +
+                  2;
   int64_t registers = roundUp(getShare() * bytes / 4 + (isOneRow ? 24 : 32), 8);
   if (registers > chip.maxThreadRegisters)
     return 0;
@@ -261,6 +263,9 @@ void RowSharing::spreadSums() {
   cluster = overrides.cluster.value_or(1);
   int64_t most = overrides.rowThreads.value_or(chip.maxThreads / 2);
   auto fits = [&] {
+    // More threads would only hold padding.
+    if (getShare() <= vector)
+      return true;
     return getShare() <= usualShare &&
            countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) >=
                threads;

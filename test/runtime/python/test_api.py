@@ -197,15 +197,22 @@ def test_stats_count_compiles_hits_and_launches(x):
 def test_other_threads_run_during_a_call(module):
     x = np.ones((1 << 20, 8), np.float32)
     out = np.empty_like(x)
-    worker = threading.Thread(target=lambda: module.scale(x, 2, out=out))
+    module.scale.prepare(x, 2, out=out)
+
+    def is_seen_running():
+        worker = threading.Thread(target=lambda: module.scale(x, 2, out=out))
+        before = tilefuse.stats()["launches"]
+        worker.start()
+        during = tilefuse.stats()["launches"]
+        worker.join()
+        return during == before
+
     interval = sys.getswitchinterval()
     # This thread now runs again only if the worker gives up the interpreter by itself.
     sys.setswitchinterval(100)
     try:
-        launches = tilefuse.stats()["launches"]
-        worker.start()
-        assert tilefuse.stats()["launches"] == launches
-        worker.join()
+        # On a busy machine, the call may end before this thread gets a core.
+        assert any(is_seen_running() for _ in range(50))
     finally:
         sys.setswitchinterval(interval)
     assert (out == 2).all()

@@ -61,7 +61,8 @@ static Activity findActivity(func::FuncOp graph,
   return activity;
 }
 
-/// Turns `graph` into the joint function.
+/// Turns `graph` into the joint function. That must not be simplified whole,
+/// which could state a size of the forward by that of an incoming gradient.
 static LogicalResult appendGradients(func::FuncOp graph,
                                      const GradientOptions &options) {
   Block &body = graph.front();
@@ -88,7 +89,7 @@ static LogicalResult appendGradients(func::FuncOp graph,
   for (unsigned index : options.arguments)
     returned.push_back(sweep.getRoundedGradient(graph.getArgument(index)));
   setReturned(graph, returned);
-  return simplify(graph);
+  return success();
 }
 
 /// Keeps the graph's names, and adds "saved0", "grad_x" and so on.
@@ -148,7 +149,7 @@ FailureOr<Derivative> tilefuse::differentiate(func::FuncOp graph,
   OwningOpRef<func::FuncOp> joint = graph.clone();
   joint->removeArgAttrsAttr();
   joint->removeResAttrsAttr();
-  if (failed(appendGradients(*joint, options)))
+  if (failed(simplify(*joint)) || failed(appendGradients(*joint, options)))
     return failure();
   FailureOr<Derivative> derivative =
       split({*joint, graph.getNumArguments(), graph.getNumResults()}, options);

@@ -37,7 +37,7 @@ struct Sources {
   llvm::MapVector<mlir::Value, mlir::Value> recovered;
 };
 
-/// Adds the ops that recover values to the end of `joint`, which is simplified.
+/// Adds the ops that recover values to the end of `joint`.
 Sources chooseSources(Joint joint, const fuse::Sizes &sizes, bool memorySaving);
 
 } // namespace tilefuse::gradient

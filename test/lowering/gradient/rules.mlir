@@ -90,3 +90,13 @@ func.func @a_size_is_no_capture(%q: !heads, %k: !heads, %v: !heads) -> !heads {
     }
   return %out : !heads
 }
+
+// The length is twice that of the incoming gradient, which the forward lacks.
+// CHECK-LABEL: @sizes_of_the_forward_forward
+// CHECK:      fuse.dim %arg0[0]
+// CHECK-LABEL: @sizes_of_the_forward_backward
+func.func @sizes_of_the_forward(%x: tensor<?xf32>) -> (tensor<?xf32>, tensor<?x2xf32>) {
+  %pairs = fuse.reshape %x : tensor<?xf32> -> tensor<?x2xf32>
+  %y = fuse.softmax %x : tensor<?xf32>
+  return %y, %pairs : tensor<?xf32>, tensor<?x2xf32>
+}

@@ -28,7 +28,11 @@ def layer_norm(x, weight=None, bias=None, *, epsilon=1e-5, axes=1):
 
 
 def softmax(x):
-    return widen(x).softmax(-1)
+    if x.dtype != torch.float64:
+        return widen(x).softmax(-1)
+    # PyTorch's op sums long rows too crudely to be a reference for float64 kernels.
+    exponentials = (x - x.detach().amax(-1, keepdim=True)).exp()
+    return exponentials / exponentials.sum(-1, keepdim=True)
 
 
 NORMS = {"rms_norm": rms_norm, "layer_norm": layer_norm, "softmax": softmax}

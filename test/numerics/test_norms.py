@@ -165,7 +165,8 @@ def test_no_rows(device, way, op):
     assert not any(gradient.any() for gradient in parameter_gradients)
 
 
-@cases("shape", [(5, 4), (5, 4096), (2, 2**18)])
+# The error here is that of the mean, one number a row, so a draw needs as many rows as a pool.
+@cases("shape", [(5, 4), (16, 4096), (16, 2**18)])
 def test_variance_does_not_cancel(device, way, shape):
     source = norm_graph("layer_norm", (None, shape[1]), f32)
     way(device, source, lambda: normal(*shape, mean=2000), layer_norm)

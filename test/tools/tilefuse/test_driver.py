@@ -182,8 +182,9 @@ def blocks(page, language):
     ],
 )
 def test_graphs_in_the_manual_are_right(source):
-    scalars = re.findall(r"%(\w+): f32", source)
-    assert "ok" in run(source, "--check", *(f"--input={name}=0.25" for name in scalars))
+    scalars = re.findall(r"%(\w+): (f32|i64)", source)
+    inputs = (f"--input={name}={0.25 if kind == 'f32' else 3}" for name, kind in scalars)
+    assert "ok" in run(source, "--check", *inputs)
 
 
 @pytest.mark.parametrize("page", ["tutorial.md", "driver.md"])

@@ -23,7 +23,8 @@ add_dependencies(tilefuse-python tilefuse-driver tilefuse_launcher)
 
 # Links, so that an edit to the Python source needs no build.
 file(MAKE_DIRECTORY ${package})
-file(GLOB files CONFIGURE_DEPENDS tilefuse/*.py tilefuse/*.pyi tilefuse/py.typed)
+file(GLOB files CONFIGURE_DEPENDS tilefuse/*)
+list(FILTER files EXCLUDE REGEX /__pycache__$)
 foreach(file ${files} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)
@@ -36,7 +37,7 @@ install(TARGETS tilefuse-driver DESTINATION tilefuse/bin ${only_in_wheel})
 
 install(TARGETS tilefuse_shared tilefuse_launcher
   LIBRARY DESTINATION tilefuse/lib NAMELINK_SKIP ${only_in_wheel})
-install(FILES ${files} DESTINATION tilefuse ${only_in_wheel})
+install(DIRECTORY tilefuse DESTINATION . ${only_in_wheel} PATTERN __pycache__ EXCLUDE)
 install(FILES ../tilefuse.h DESTINATION tilefuse/include ${only_in_wheel})
 install(FILES ${DLPACK_INCLUDE_DIR}/dlpack/dlpack.h
   DESTINATION tilefuse/include/tilefuse ${only_in_wheel})

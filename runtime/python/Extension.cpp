@@ -1,5 +1,6 @@
 // The module tilefuse._native. Its interface is in tilefuse/_native.pyi.
 #include "runtime/python/Call.h"
+#include "runtime/python/Sizes.h"
 
 using namespace tilefuse::python;
 
@@ -117,6 +118,14 @@ static PyObject *differentiate(PyObject *, PyObject *arguments) {
       2, [&](size_t half) { return addFunction(*loaded, pair[half]); });
 }
 
+static PyObject *getSizes(PyObject *, PyObject *arguments) {
+  PyObject *capsule, *index;
+  if (!PyArg_ParseTuple(arguments, "OO", &capsule, &index))
+    return nullptr;
+  const tilefuse_function *function = findFunction(unwrap(capsule), index);
+  return function ? describeSizes(function) : nullptr;
+}
+
 static PyObject *call(PyObject *, PyObject *const *given, Py_ssize_t count) {
   enum { Module, Index, Arguments, Out, Allocator, Like, Launch, Count };
   if (count != Count)
@@ -165,6 +174,7 @@ PyMODINIT_FUNC PyInit__native() {
   static PyMethodDef methods[] = {
       {"compile", compile, METH_VARARGS, nullptr},
       {"differentiate", differentiate, METH_VARARGS, nullptr},
+      {"sizes", getSizes, METH_VARARGS, nullptr},
       {"call",
        reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
        METH_FASTCALL, nullptr},

@@ -1,12 +1,21 @@
 """Compiles fused norm and attention graphs, and runs them on PyTorch or NumPy arrays."""
 
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
-from . import _native
+from . import _lazy, _native
 from ._errors import ArgumentError, CompileError, DeviceError, Error
 from ._function import Function
 from ._module import Module, compile
 from ._signature import Parameter
+
+# These need PyTorch, so they are imported at their first use.
+_LAZY = {
+    "compat": ".compat",
+}
+if TYPE_CHECKING:
+    from . import compat as compat
+else:
+    __getattr__, __dir__ = _lazy.attributes(__name__, _LAZY)
 
 __all__ = [
     "ArgumentError",

@@ -28,7 +28,14 @@ class _Pair:
 
     def __init__(self, signature: Signature, wanted: bytes, flags: int) -> None:
         raw = _native.differentiate(signature.module, signature.index, wanted, flags)
-        self.forward, self.backward = (Torch(Signature(signature.module, half)) for half in raw)
+        source = signature.source
+        self.forward, self.backward = (
+            Torch(
+                Signature(signature.module, half, source),
+                (source, signature.name, f"{side} {wanted.hex()} {flags}"),
+            )
+            for side, half in zip(("forward", "backward"), raw, strict=True)
+        )
         self.name = signature.name
         self.result_count = len(signature.results)
         *_, arguments, results = raw[1]
@@ -43,11 +50,6 @@ class _Pair:
             else (arguments if role == _Role.FORWARD_ARGUMENT else results)[origin]
             for role, origin in self.sources
         ]
-
-
-def _run(function: Torch, like: torch.Tensor, arguments: Sequence[Any], launch: bool) -> Any:
-    function.follow_thread_count(like)
-    return function.call(like, tuple(arguments), None, launch)
 
 
 def _incoming(
@@ -65,7 +67,7 @@ class TilefuseFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, pair: _Pair, *arguments: Any) -> Any:
         like = arguments[pair.forward.signature.tensor_positions[0]]
-        results = _run(pair.forward, like, arguments, True)
+        results = pair.forward.call(like, arguments, None, True)
         needed = pair.gather(arguments, results)
         ctx.save_for_backward(*(value if torch.is_tensor(value) else None for value in needed))
         ctx.scalars = [None if torch.is_tensor(value) else value for value in needed]
@@ -89,7 +91,7 @@ class TilefuseFunction(torch.autograd.Function):
                 if role == _Role.RESULT_GRADIENT:
                     tensor = _incoming(gradients[origin], like, *ctx.result_types[origin])
                 arguments.append(scalar if tensor is None else tensor)
-            computed = _run(pair.backward, like, arguments, True)
+            computed = pair.backward.call(like, tuple(arguments), None, True)
             for position, gradient in zip(pair.destinations, computed, strict=True):
                 outgoing[position] = gradient
         return None, *outgoing
@@ -103,21 +105,30 @@ class Autograd:
         self._flags = _MEMORY_SAVING * memory_saving
         self._pairs: dict[tuple[bytes, int], _Pair] = {}
 
+    def _find_pair(self, wanted: bytes, flags: int) -> _Pair:
+        if (wanted, flags) not in self._pairs:
+            self._pairs[wanted, flags] = _Pair(self._signature, wanted, flags)
+        return self._pairs[wanted, flags]
+
+    def find_stage(self, stage: str) -> Torch:
+        """The half of a pair whose address ends in `stage`."""
+        side, wanted, flags = stage.split()
+        pair = self._find_pair(bytes.fromhex(wanted), int(flags))
+        return pair.forward if side == "forward" else pair.backward
+
     def call(self, like: torch.Tensor, arguments: tuple[Any, ...], launch: bool) -> Any:
         wanted = bytes([getattr(value, "requires_grad", False) for value in arguments])
-        key = wanted, self._flags | _DETERMINISTIC * torch.are_deterministic_algorithms_enabled()
-        if key not in self._pairs:
-            self._pairs[key] = _Pair(self._signature, *key)
-        pair = self._pairs[key]
+        is_deterministic = torch.are_deterministic_algorithms_enabled()
+        pair = self._find_pair(wanted, self._flags | _DETERMINISTIC * is_deterministic)
         if launch:
             return TilefuseFunction.apply(pair, *arguments)  # type: ignore[no-untyped-call]
 
         # Each result is laid out as its gradient most likely will be.
-        results = _run(pair.forward, like, arguments, False)
+        results = pair.forward.call(like, arguments, None, False)
         needed = [
             results[origin] if value is None else value
             for value, (_, origin) in zip(
                 pair.gather(arguments, results), pair.sources, strict=True
             )
         ]
-        return _run(pair.backward, like, needed, False)
+        return pair.backward.call(like, tuple(needed), None, False)

@@ -3,13 +3,16 @@
 import functools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._framework import Framework
 from ._signature import Parameter, Signature
 
 if TYPE_CHECKING:
     from ._autograd import Autograd
+
+# The source, the name, `memory_saving` and `Signature.kinds`: all that a traced call needs.
+Description: TypeAlias = tuple[str, str, bool, str]
 
 
 class Function:
@@ -23,6 +26,7 @@ class Function:
         self._restore = restore
         self._signature = signature
         self._memory_saving = memory_saving
+        self._description = signature.source, signature.name, memory_saving, signature.kinds
         self._frameworks: dict[type, Framework] = {}
 
     @property
@@ -53,28 +57,49 @@ class Function:
         `out` holds tensors to write the results to, in the same form. The results
         take part in PyTorch's autograd if an argument requires a gradient.
         """
-        results = self._call(arguments, named, out, True)
+        if named or len(arguments) != len(self._signature.arguments):
+            arguments = self._signature.bind(arguments, named)
+        # Whoever passes a tensor has imported its framework already.
+        torch = sys.modules.get("torch")
+        if (
+            torch is not None
+            and torch.compiler.is_compiling()
+            and any(isinstance(argument, torch.Tensor) for argument in arguments)
+        ):
+            return self._record(arguments, out)
+        results = self._run(arguments, out, True)
         return results[0] if len(results) == 1 else results
 
     def prepare(self, /, *arguments: Any, out: Any = None, **named: Any) -> None:
         """Checks a call and compiles what it and its backward pass need, but runs nothing."""
-        self._call(arguments, named, out, False)
+        self._run(self._signature.bind(arguments, named), out, False)
 
-    def _call(
-        self, arguments: tuple[Any, ...], named: dict[str, Any], out: Any, launch: bool
-    ) -> tuple[Any, ...]:
+    def _record(self, arguments: tuple[Any, ...], out: Any) -> Any:
+        from ._ops import record
+        from ._torch import copy_results
+
+        results = record(self._description, *arguments)
+        if out is not None:
+            made = results if isinstance(results, tuple) else (results,)
+            made = copy_results(self._signature, made, self._list_out(out))
+            results = made[0] if len(made) == 1 else made
+        return results
+
+    def _list_out(self, out: Any) -> tuple[Any, ...]:
+        listed = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+        if len(listed) != len(self.results):
+            raise self._signature.error(
+                f"out: expected {len(self.results)} tensors, got {len(listed)}"
+            )
+        return listed
+
+    def _run(self, arguments: tuple[Any, ...], out: Any, launch: bool) -> tuple[Any, ...]:
         signature = self._signature
-        if named or len(arguments) != len(signature.arguments):
-            arguments = signature.bind(arguments, named)
         for position in signature.scalar_positions:
             if not isinstance(arguments[position], (int, float)):
                 arguments = self._with_number(arguments, position)
         if out is not None:
-            out = tuple(out) if isinstance(out, (tuple, list)) else (out,)
-            if len(out) != len(signature.results):
-                raise signature.error(
-                    f"out: expected {len(signature.results)} tensors, got {len(out)}"
-                )
+            out = self._list_out(out)
 
         if signature.tensor_positions:
             like = arguments[signature.tensor_positions[0]]
@@ -98,14 +123,15 @@ class Function:
     def _with_number(self, arguments: tuple[Any, ...], position: int) -> tuple[Any, ...]:
         """Turns a NumPy scalar into Python's. A tensor is refused, as reading it would wait."""
         value = arguments[position]
-        numpy = sys.modules.get("numpy")
+        torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+        if torch and isinstance(value, (torch.SymInt, torch.SymFloat)):
+            return arguments
         if not (numpy and isinstance(value, numpy.generic)):
             label = self._signature.argument_label(position)
             raise self._signature.wrong_kind(label, "a number", value)
         return (*arguments[:position], value.item(), *arguments[position + 1 :])
 
     def _add_framework(self, like: object) -> Framework:
-        # Whoever passes a tensor has imported its framework already.
         torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
         positions = self._signature.tensor_positions
         framework: Framework

@@ -40,8 +40,9 @@ def _compile(source: bytes, file_name: bytes, memory_saving: bool) -> Module:
     handle, functions = _native.compile(source, file_name)
     restore = functools.partial(_restore, source, file_name, memory_saving)
     module = Module()
+    text = source.decode(errors="replace")
     for raw in functions:
-        signature = Signature(handle, raw)
+        signature = Signature(handle, raw, text)
         vars(module)[signature.name] = Function(signature, memory_saving, restore)
     return module
 

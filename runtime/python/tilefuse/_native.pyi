@@ -5,11 +5,18 @@ from typing import Any, TypeAlias
 RawParameter: TypeAlias = tuple[str, int, int, tuple[int, ...] | None, int, int]
 # Index in its module, name, arguments and results.
 RawFunction: TypeAlias = tuple[int, str, tuple[RawParameter, ...], tuple[RawParameter, ...]]
+# An operation and its two operands: earlier steps, an argument and its axis, or a constant and 0.
+RawStep: TypeAlias = tuple[str, int, int]
+# The step that must be true, and a message of texts and steps.
+RawCheck: TypeAlias = tuple[int, tuple[str | int, ...]]
+# The steps, the checks, and the steps that give each result's extents.
+RawSizes: TypeAlias = tuple[tuple[RawStep, ...], tuple[RawCheck, ...], tuple[tuple[int, ...], ...]]
 
 def compile(source: bytes, name: bytes, /) -> tuple[object, tuple[RawFunction, ...]]: ...
 def differentiate(
     module: object, index: int, wanted: bytes, flags: int, /
 ) -> tuple[RawFunction, RawFunction]: ...
+def sizes(module: object, index: int, /) -> RawSizes: ...
 def call(
     module: object,
     index: int,

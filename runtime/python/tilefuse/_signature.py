@@ -35,15 +35,21 @@ def _read_parameter(raw: RawParameter) -> Parameter:
 
 
 class Signature:
-    """A function of a native module."""
+    """A function of a native module, which was compiled from `source`."""
 
-    def __init__(self, module: object, raw: RawFunction) -> None:
+    def __init__(self, module: object, raw: RawFunction, source: str) -> None:
         self.module = module
+        self.source = source
         self.index, self.name, arguments, results = raw
         self.arguments = tuple(map(_read_parameter, arguments))
         self.results = tuple(map(_read_parameter, results))
         self.tensor_positions = [i for i, p in enumerate(self.arguments) if p.shape is not None]
         self.scalar_positions = [i for i, p in enumerate(self.arguments) if p.shape is None]
+        # A letter for each argument: tensor, float or integer.
+        self.kinds = "".join(
+            "t" if p.shape is not None else "f" if "float" in p.dtype else "i"
+            for p in self.arguments
+        )
 
     def error(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self.name}: {message}")

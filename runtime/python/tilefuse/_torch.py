@@ -3,18 +3,37 @@
 from typing import Any
 
 import torch
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
+from . import _native
 from ._errors import Error
 from ._framework import Framework
 from ._signature import Signature
 
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def copy_results(
+    signature: Signature, results: tuple[torch.Tensor, ...], out: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    """Serves `out=` where the call goes through an operator, which makes its own results."""
+    for index, (result, tensor) in enumerate(zip(results, out, strict=True)):
+        if result.requires_grad:
+            raise signature.error("out cannot be used while an argument requires a gradient")
+        expected, given = ((it.dtype, list(it.shape), it.device) for it in (result, tensor))
+        if expected != given:
+            raise signature.error(f"out[{index}]: expected {expected}, got {given}")
+    return tuple(tensor.copy_(result) for result, tensor in zip(results, out, strict=True))
+
 
 class Torch(Framework):
-    def __init__(self, signature: Signature) -> None:
+    def __init__(self, signature: Signature, address: tuple[str, str, str] | None = None) -> None:
+        """`address` has the source, name and stage by which `tilefuse::launch` finds this again."""
         if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
             raise Error(f"tilefuse needs PyTorch 2.10 or later, and this is {torch.__version__}")
         super().__init__(signature)
+        self.address = address or (signature.source, signature.name, "")
         self._types: dict[int | None, torch.dtype] = {
             index: getattr(torch, result.dtype) for index, result in enumerate(signature.results)
         }
@@ -37,12 +56,40 @@ class Torch(Framework):
                     raise self.signature.error(f"out[{index}] must not require a gradient")
             # Lets autograd notice if it had saved the old values.
             torch.autograd.graph.increment_version(out)
-        self.follow_thread_count(like)
         return arguments
 
-    def follow_thread_count(self, like: torch.Tensor) -> None:
+    def call(
+        self, like: Any, arguments: tuple[Any, ...], out: tuple[Any, ...] | None, launch: bool
+    ) -> tuple[Any, ...]:
+        if self._is_plain(like, arguments) or not launch or not self.signature.tensor_positions:
+            return self.launch(like, arguments, out, launch)
+        if _are_functorch_transforms_active():
+            raise Error(f"{self.signature.name} does not support the transforms of torch.func")
+        from ._ops import dispatch
+
+        results = dispatch(self, arguments)
+        return results if out is None else copy_results(self.signature, results, out)
+
+    def launch(
+        self, like: Any, arguments: tuple[Any, ...], out: tuple[Any, ...] | None, launch: bool
+    ) -> tuple[Any, ...]:
+        """Calls past PyTorch's dispatcher."""
         if like.is_cpu:
             self.use_threads(torch.get_num_threads())
+        module, index = self.signature.module, self.signature.index
+        return _native.call(module, index, arguments, out, self.allocate, like, launch)
+
+    def _is_plain(self, like: torch.Tensor, arguments: tuple[Any, ...]) -> bool:
+        """Whether the tensors have data, and nothing in PyTorch is waiting to see the call."""
+        for position in self.signature.tensor_positions:
+            if type(arguments[position]) not in _PLAIN_TYPES:
+                return False
+        return not (
+            like.is_meta
+            or _len_torch_dispatch_stack()
+            or _are_functorch_transforms_active()
+            or _is_tracing()
+        )
 
     def needs_gradients(self, arguments: tuple[Any, ...]) -> bool:
         for position in self.signature.tensor_positions:

@@ -278,7 +278,6 @@ WRONG_CALLS = {
     "type": ((ONES.astype(np.float64), 1), {}, "'x'.*f32.*f64"),
     "complex": ((ONES.astype(np.complex64), 1), {}, "'x'.*complex64"),
     "objects": ((ONES.astype(object), 1), {}, "'x'.*object"),
-    "meta": ((TENSOR.to("meta"), 1), {}, r"'x': [^\n]*\Z"),
     "sparse": ((TENSOR.to_sparse(), 1), {}, "'x'"),
     "negated_view": ((TENSOR.cfloat().conj().imag, 1), {}, "'x'.*resolve_neg"),
 }

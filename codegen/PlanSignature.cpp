@@ -97,6 +97,9 @@ json::Object writeSignature(func::FuncOp graph, const fuse::Sizes &sizes,
     for (const Size &size : sizes.getShape(value))
       extents.push_back(writeSize(size, values));
     result["extents"] = std::move(extents);
+    if (std::optional<unsigned> argument =
+            fuse::getUpdatedArgument(graph, index))
+      result["updates"] = *argument;
     results.push_back(std::move(result));
   }
   return json::Object{{"name", graph.getName().str()},

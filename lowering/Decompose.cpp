@@ -37,6 +37,7 @@ public:
   Value decomposeReduce(fuse::ReduceOp op);
   Value decomposeConstant(arith::ConstantOp op);
   Value decomposeSelect(arith::SelectOp op);
+  Value decomposeDetach(fuse::DetachOp op);
   void decomposeSinks(fuse::AttentionOp op);
 
 private:
@@ -159,6 +160,13 @@ Value Decomposer::decomposeSelect(arith::SelectOp op) {
                                 op.getTrueValue(), op.getFalseValue());
 }
 
+/// A cast that changes nothing is an op that every later pass knows.
+Value Decomposer::decomposeDetach(fuse::DetachOp op) {
+  if (!getElementTypeOrSelf(op.getType()).isFloat())
+    return op.getInput();
+  return markCancelling(apply<arith::BitcastOp>(op.getType(), op.getInput()));
+}
+
 /// A sink adds one term to each row's sum of exponentials, so the output
 /// shrinks by the share that the keys have in the new sum.
 void Decomposer::decomposeSinks(fuse::AttentionOp op) {
@@ -227,6 +235,9 @@ static void decompose(Operation *op) {
           })
           .Case([&](arith::SelectOp select) {
             return decomposer.decomposeSelect(select);
+          })
+          .Case([&](fuse::DetachOp detach) {
+            return decomposer.decomposeDetach(detach);
           })
           .Default(Value());
   if (!replacement)

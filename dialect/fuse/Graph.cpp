@@ -35,6 +35,15 @@ std::string fuse::getResultName(func::FuncOp graph, unsigned index) {
   return name ? name.str() : "result" + std::to_string(index);
 }
 
+std::optional<unsigned> fuse::getUpdatedArgument(func::FuncOp graph,
+                                                 unsigned result) {
+  auto name = graph.getResultAttrOfType<StringAttr>(result, updatesAttribute);
+  for (unsigned index = 0; name && index < graph.getNumArguments(); ++index)
+    if (getArgumentName(graph, index) == name.getValue())
+      return index;
+  return std::nullopt;
+}
+
 static LogicalResult checkType(Value value) {
   Type type = value.getType();
   auto refuse = [&] {
@@ -49,12 +58,14 @@ static LogicalResult checkType(Value value) {
     type = tensor.getElementType();
   }
   if (isa<Float16Type, BFloat16Type, Float32Type, Float64Type>(type) ||
+      fuse::isFloat8(type) ||
       (type.isSignlessInteger() &&
        llvm::is_contained({1U, 8U, 16U, 32U, 64U},
                           type.getIntOrFloatBitWidth())))
     return success();
   return refuse() << "values are ranked tensors or scalars of f16, bf16, f32, "
-                     "f64, i1, i8, i16, i32 or i64";
+                     "f64, i1, i8, i16, i32, i64, f8E4M3FN, f8E5M2, f8E4M3FNUZ "
+                     "or f8E5M2FNUZ";
 }
 
 /// Names end up in assembly, JSON, file names and Python attributes.
@@ -87,6 +98,28 @@ static LogicalResult checkNames(func::FuncOp graph) {
   return checkName(graph, graph.getName());
 }
 
+static LogicalResult checkUpdates(func::FuncOp graph) {
+  DenseSet<unsigned> overwritten;
+  for (auto [index, type] : llvm::enumerate(graph.getResultTypes())) {
+    Attribute name = graph.getResultAttr(index, fuse::updatesAttribute);
+    if (!name)
+      continue;
+    auto refuse = [&] {
+      return emitError(graph.getLoc(), "the result '")
+             << fuse::getResultName(graph, index) << "' updates " << name;
+    };
+    std::optional<unsigned> argument = fuse::getUpdatedArgument(graph, index);
+    if (!argument)
+      return refuse() << ", which is not the name of an argument";
+    if (Type own = graph.getArgumentTypes()[*argument]; own != type)
+      return refuse() << ", so it needs the type " << own << ", but has "
+                      << type;
+    if (!overwritten.insert(*argument).second)
+      return refuse() << ", as an earlier result does";
+  }
+  return success();
+}
+
 static LogicalResult checkSignature(func::FuncOp graph) {
   for (BlockArgument argument : graph.getArguments()) {
     if (failed(checkType(argument)))
@@ -104,7 +137,7 @@ static LogicalResult checkSignature(func::FuncOp graph) {
     if (!isa<TensorType>(type))
       return emitError(graph.getLoc(), "a result must be a tensor, but one is ")
              << type << "; fuse.broadcast turns a scalar into a tensor";
-  return checkNames(graph);
+  return failure(failed(checkNames(graph)) || failed(checkUpdates(graph)));
 }
 
 static LogicalResult checkOp(Operation *op) {
@@ -127,6 +160,12 @@ static LogicalResult checkOp(Operation *op) {
     return op->emitOpError("can only round to the nearest even value");
   if (!fuse::isElementwise(op))
     return success();
+  if (!isa<arith::ExtFOp, arith::TruncFOp, arith::BitcastOp, arith::SelectOp>(
+          op) &&
+      (llvm::any_of(op->getOperandTypes(), fuse::isFloat8) ||
+       fuse::isFloat8(op->getResult(0).getType())))
+    return op->emitOpError("cannot compute in an 8-bit float; convert with "
+                           "arith.extf and arith.truncf");
   // Upstream lets some ops match a `?` with a number.
   for (Value operand : op->getOperands())
     if (isa<TensorType>(operand.getType()) &&

@@ -14,6 +14,9 @@ constexpr int64_t maxRank = 8;
 /// The attribute that holds the name of an argument or a result.
 constexpr llvm::StringLiteral nameAttribute = "fuse.name";
 
+/// The attribute of a result that names the argument whose memory it takes.
+constexpr llvm::StringLiteral updatesAttribute = "fuse.updates";
+
 /// Emits an error for the first thing in a verified function that cannot be
 /// compiled. A graph that passes has one block; arguments that are tensors or
 /// f32, f64, i1, i32 or i64 scalars; at least one result, all tensors; only
@@ -28,6 +31,10 @@ bool isElementwise(mlir::Operation *op);
 /// The name that the source gave, or else "arg0", "result0" and so on.
 std::string getArgumentName(mlir::func::FuncOp graph, unsigned index);
 std::string getResultName(mlir::func::FuncOp graph, unsigned index);
+
+/// The index of the argument that a result updates in place, if it does.
+std::optional<unsigned> getUpdatedArgument(mlir::func::FuncOp graph,
+                                           unsigned result);
 
 } // namespace tilefuse::fuse
 

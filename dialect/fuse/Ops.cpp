@@ -72,6 +72,19 @@ static void printSameOrNewType(OpAsmPrinter &printer, Operation *, Type input,
     printer << " -> " << result;
 }
 
+static ParseResult parseRepeatedTypes(OpAsmParser &parser,
+                                      SmallVectorImpl<Type> &operands,
+                                      SmallVectorImpl<Type> &results) {
+  ParseResult parsed = parser.parseTypeList(operands);
+  results = operands;
+  return parsed;
+}
+
+static void printRepeatedTypes(OpAsmPrinter &printer, Operation *,
+                               TypeRange operands, TypeRange) {
+  llvm::interleaveComma(operands, printer);
+}
+
 //===----------------------------------------------------------------------===//
 // fuse.slice: `[:, 1:%n, ::2]`
 //===----------------------------------------------------------------------===//
@@ -267,6 +280,11 @@ FloatType tilefuse::fuse::getWorkingType(TypeRange types) {
   return wide ? builder.getF64Type() : builder.getF32Type();
 }
 
+bool tilefuse::fuse::isFloat8(Type type) {
+  return isa<Float8E4M3FNType, Float8E5M2Type, Float8E4M3FNUZType,
+             Float8E5M2FNUZType>(getElementTypeOrSelf(type));
+}
+
 /// The listed axes, or else the last `count` axes of `tensor`.
 static SmallVector<int64_t>
 getAxesOrLast(std::optional<ArrayRef<int64_t>> listed, Value tensor,
@@ -291,6 +309,10 @@ SmallVector<int64_t> SoftmaxOp::getAxes() {
 
 SmallVector<int64_t> BroadcastOp::getAxes() {
   return getAxesOrLast(getAlong(), getResult(), getShape(getSource()).size());
+}
+
+SmallVector<int64_t> QuantizeOp::getAxes() {
+  return getAxesOrLast(getAlong(), getInput(), getShape(getScale()).size());
 }
 
 FloatType AttentionOp::getScoreType() {

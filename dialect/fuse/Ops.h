@@ -28,6 +28,9 @@ llvm::ArrayRef<int64_t> getShape(mlir::Value value);
 /// is or holds f64, and f32 otherwise.
 mlir::FloatType getWorkingType(mlir::TypeRange types);
 
+/// Whether `type` is or holds one of the 8-bit floats that graphs may store.
+bool isFloat8(mlir::Type type);
+
 } // namespace tilefuse::fuse
 
 #endif

@@ -26,8 +26,10 @@ class Fuse_Op<string mnemonic, list<Trait> traits = []>
 }
 
 def Fuse_Float : AnyTypeOf<[F16, BF16, F32, F64], "f16, bf16, f32 or f64">;
+// These only store values. Graph.cpp lists the few ops that take them.
+def Fuse_Float8 : AnyTypeOf<[F8E4M3FN, F8E5M2, F8E4M3FNUZ, F8E5M2FNUZ], "8-bit float">;
 def Fuse_Index : AnyTypeOf<[I8, I16, I32, I64], "i8, i16, i32 or i64">;
-def Fuse_Scalar : AnyTypeOf<[Fuse_Float, Fuse_Index, I1], "float or integer">;
+def Fuse_Scalar : AnyTypeOf<[Fuse_Float, Fuse_Float8, Fuse_Index, I1], "float or integer">;
 def Fuse_Tensor : RankedTensorOf<[Fuse_Scalar]>;
 def Fuse_FloatTensor : RankedTensorOf<[Fuse_Float]>;
 def Fuse_IndexTensor : RankedTensorOf<[Fuse_Index]>;
@@ -208,6 +210,26 @@ def Fuse_DropoutOp : Fuse_Op<"dropout", [AttrSizedOperandSegments,
   let results = (outs Fuse_FloatTensor:$result);
   let assemblyFormat = !strconcat("$input `probability` `(`", Fuse_Probability,
       "`)`", Fuse_SeedAndOffset, "attr-dict `:` type($input)");
+}
+
+def Fuse_DetachOp : Fuse_Op<"detach", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "The same value, through which no gradient flows";
+  let description = [{
+    Gives its operand, a tensor or a scalar. Differentiation treats the result
+    as a constant. Score and mask regions may use it too.
+
+    ```mlir
+    func.func @example(%x: tensor<?x64xf32>) -> tensor<?x64xf32> {
+      %fixed = fuse.detach %x : tensor<?x64xf32>
+      %y = arith.mulf %x, %fixed : tensor<?x64xf32>
+      return %y : tensor<?x64xf32>
+    }
+    ```
+  }];
+  let arguments = (ins AnyTypeOf<[Fuse_Scalar, Fuse_Tensor]>:$input);
+  let results = (outs AnyTypeOf<[Fuse_Scalar, Fuse_Tensor]>:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+  let hasVerifier = 0;
 }
 
 //===----------------------------------------------------------------------===//
@@ -592,5 +614,6 @@ def Fuse_YieldOp : Fuse_Op<"yield", [Terminator, ParentOneOf<["AttentionOp", "At
 }
 
 include "dialect/fuse/GradientOps.td"
+include "dialect/fuse/UpdateOps.td"
 
 #endif

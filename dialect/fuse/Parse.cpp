@@ -20,7 +20,8 @@ using namespace tilefuse;
 static LogicalResult checkPublic(func::FuncOp graph) {
   for (Operation &op : graph.front()) {
     auto attention = dyn_cast<fuse::AttentionOp>(op);
-    if (isa<fuse::AttentionGradientOp>(op) ||
+    if (isa<fuse::AttentionGradientOp, fuse::PickOp, fuse::FindOp,
+            fuse::CopyOp>(op) ||
         (attention &&
          (attention.getStatistics() || !attention.getWeight().empty())))
       return op.emitOpError("has a form that only the compiler may write");

@@ -114,6 +114,16 @@ private:
   SizeList getGatheredShape(Value table, Value indices, int64_t axis) const;
   void visitGather(GatherOp op);
   void visitScatterAdd(ScatterAddOp op);
+  void requireShape(Value tensor, const SizeList &shape);
+  void requireRepeatable(Value source, ArrayRef<int64_t> axes,
+                         const SizeList &shape);
+  SizeList getSlicesShape(Value tensor, ValueRange indices,
+                          ArrayRef<int64_t> axes);
+  void visitQuantize(QuantizeOp op);
+  void visitRotary(RotaryOp op);
+  void visitSequences(Value lengths, Value offsets, const Size &batch,
+                      const Size &tokens);
+  void visitAppend(AppendOp op);
   /// Gives the batch, heads and length of the queries.
   SizeList visitHeads(Value query, Value key, Value value);
   void visitAttention(AttentionOp op);
@@ -285,12 +295,17 @@ void SizeInference::visitReduce(ReduceOp op) {
   define(op, std::move(shape));
 }
 
-void SizeInference::visitBroadcast(BroadcastOp op) {
-  SizeList shape = buildShape(op, op.getSizes());
-  for (auto [size, declared, axis] : llvm::zip(
-           shapeOf(op.getSource()), getShape(op.getSource()), op.getAxes()))
+void SizeInference::requireRepeatable(Value source, ArrayRef<int64_t> axes,
+                                      const SizeList &shape) {
+  for (auto [size, declared, axis] :
+       llvm::zip(shapeOf(source), getShape(source), axes))
     if (declared != 1)
       requireEqual(size, shape[axis]);
+}
+
+void SizeInference::visitBroadcast(BroadcastOp op) {
+  SizeList shape = buildShape(op, op.getSizes());
+  requireRepeatable(op.getSource(), op.getAxes(), shape);
   define(op, std::move(shape));
 }
 
@@ -396,6 +411,91 @@ void SizeInference::visitScatterAdd(ScatterAddOp op) {
     requireEqual(size, expected);
 }
 
+void SizeInference::requireShape(Value tensor, const SizeList &shape) {
+  for (auto [size, expected] : llvm::zip_equal(shapeOf(tensor), shape))
+    requireEqual(size, expected);
+}
+
+SizeList SizeInference::getSlicesShape(Value tensor, ValueRange indices,
+                                       ArrayRef<int64_t> axes) {
+  SizeList shape = shapeOf(indices.front());
+  for (Value other : indices)
+    requireShape(other, shape);
+  for (auto [axis, size] : llvm::enumerate(shapeOf(tensor)))
+    if (!llvm::is_contained(axes, static_cast<int64_t>(axis)))
+      shape.push_back(size);
+  return shape;
+}
+
+void SizeInference::visitQuantize(QuantizeOp op) {
+  SizeList shape = shapeOf(op.getInput());
+  define(op.getOutput(), shape);
+  if (op.getScale())
+    return requireRepeatable(op.getScale(), op.getAxes(), shape);
+  if (IntegerAttr group = op.getGroupAttr()) {
+    require(Relation::MultipleOf, shape.back(), group.getInt(),
+            "to fill its groups");
+    shape.back() = shape.back().floorDiv(group.getInt());
+  } else {
+    shape.pop_back();
+  }
+  define(op.getScales(), std::move(shape));
+}
+
+void SizeInference::visitRotary(RotaryOp op) {
+  SizeList shape = shapeOf(op.getInput());
+  requireShape(op.getSin(), shapeOf(op.getCos()));
+  if (op.getPositions())
+    requireShape(op.getPositions(), {shape[0], shape[2]});
+  else
+    require(Relation::AtLeast, shapeOf(op.getCos())[0], resolve(shape[2]),
+            "to have a row for each token");
+  define(op, std::move(shape));
+}
+
+void SizeInference::visitSequences(Value lengths, Value offsets,
+                                   const Size &batch, const Size &tokens) {
+  if (offsets) {
+    requireEqual(batch, 1);
+    require(Relation::AtLeast, shapeOf(offsets)[0], 1,
+            "to hold the end of the last sequence");
+  }
+  if (lengths && offsets)
+    requireShape(offsets, {shapeOf(lengths)[0] + 1});
+  else if (lengths)
+    requireShape(lengths, {batch});
+  for (const Size &size : {offsets ? shapeOf(offsets)[0] : batch, tokens})
+    require(Relation::AtMost, resolve(size), AttentionOp::maxSize,
+            "for positions to fit 32 bits");
+}
+
+void SizeInference::visitAppend(AppendOp op) {
+  SizeList first = shapeOf(op.getTokens().front());
+  SizeList pages = shapeOf(op.getCaches().front());
+  for (auto [tokens, cache, result] :
+       llvm::zip_equal(op.getTokens(), op.getCaches(), op.getNewCaches())) {
+    SizeList own = shapeOf(cache);
+    requireShape(cache, {pages[0], own[1], pages[2], own[3]});
+    requireShape(tokens, {first[0], own[1], first[2], own[3]});
+    define(result, std::move(own));
+  }
+  visitSequences(op.getLengths(), op.getOffsets(), first[0], first[2]);
+  SizeList sequences = shapeOf(op.getLengths());
+  Size capacity = resolve(pages[2]);
+  if (op.getTable())
+    capacity = capacity * shapeOf(op.getTable())[1];
+  requireEqual(op.getTable() ? shapeOf(op.getTable())[0] : pages[0],
+               sequences[0]);
+  for (const Size &size : {pages[0], pages[2], capacity})
+    require(Relation::AtMost, resolve(size), AttentionOp::maxSize,
+            "for positions to fit 32 bits");
+  if (!op.getOffsets())
+    require(Relation::AtMost, resolve(first[2]), resolve(capacity),
+            "for the new tokens to fit the cache");
+  define(op.getNewLengths(), sequences);
+  define(op.getStatus(), sequences);
+}
+
 SizeList SizeInference::visitHeads(Value queries, Value keys, Value values) {
   requireEqual(shapeOf(keys)[0], shapeOf(queries)[0]);
   for (unsigned axis = 0; axis < 3; ++axis)
@@ -466,6 +566,26 @@ void SizeInference::visit(Operation *op) {
       .Case([&](ConcatOp concat) { visitConcat(concat); })
       .Case([&](GatherOp gather) { visitGather(gather); })
       .Case([&](ScatterAddOp scatter) { visitScatterAdd(scatter); })
+      .Case([&](QuantizeOp quantize) { visitQuantize(quantize); })
+      .Case([&](RotaryOp rotary) { visitRotary(rotary); })
+      .Case([&](AppendOp append) { visitAppend(append); })
+      .Case([&](PositionsOp positions) {
+        SizeList shape = buildShape(value, positions.getSizes());
+        visitSequences(positions.getLengths(), positions.getOffsets(), shape[0],
+                       shape[1]);
+        define(value, std::move(shape));
+      })
+      .Case([&](ScatterOp scatter) {
+        requireShape(scatter.getUpdates(),
+                     getSlicesShape(scatter.getTarget(), scatter.getIndices(),
+                                    scatter.getAxes()));
+        define(value, shapeOf(scatter.getTarget()));
+      })
+      .Case([&](PickOp pick) {
+        define(value, getSlicesShape(pick.getSource(), pick.getIndices(),
+                                     pick.getAxes()));
+      })
+      .Case([&](FindOp find) { define(value, shapeOf(find.getBegin())); })
       .Case([&](AttentionOp attention) { visitAttention(attention); })
       .Case([&](AttentionGradientOp gradient) {
         visitAttentionGradient(gradient);
@@ -493,6 +613,11 @@ FailureOr<Sizes> SizeInference::run() {
     if (!hasFailed)
       visit(op);
   });
+  current = graph.front().getTerminator();
+  for (auto [index, value] : llvm::enumerate(current->getOperands()))
+    if (std::optional<unsigned> argument = getUpdatedArgument(graph, index);
+        argument && !hasFailed)
+      requireShape(value, shapeOf(graph.getArgument(*argument)));
 
   current = graph;
   auto resolveAll = [&](auto &map) {

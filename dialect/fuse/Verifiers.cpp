@@ -1,15 +1,17 @@
 // What each fuse op requires of its types and attributes. Requirements on sizes
 // that types write as `?` are in Sizes.cpp.
 
+#include "dialect/fuse/Verifiers.h"
+
 #include "dialect/fuse/Dropout.h"
 #include "dialect/fuse/Graph.h"
-#include "dialect/fuse/Ops.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/Support/CheckedArithmetic.h"
 
 using namespace mlir;
+using namespace tilefuse;
 using namespace tilefuse::fuse;
 
 using Shape = SmallVector<int64_t>;
@@ -23,7 +25,7 @@ static Shape pickAxes(Value tensor, ArrayRef<int64_t> axes) {
       axes, [&](int64_t axis) { return getShape(tensor)[axis]; });
 }
 
-static bool mayBeEqual(int64_t lhs, int64_t rhs) {
+bool fuse::mayBeEqual(int64_t lhs, int64_t rhs) {
   return lhs == rhs || ShapedType::isDynamic(lhs) || ShapedType::isDynamic(rhs);
 }
 
@@ -39,8 +41,8 @@ static LogicalResult verifyAxis(Operation *op, int64_t axis, Value tensor) {
          << axis << ", which " << tensor.getType() << " does not have";
 }
 
-static LogicalResult verifyAxes(Operation *op, ArrayRef<int64_t> axes,
-                                Value tensor) {
+LogicalResult fuse::verifyAxes(Operation *op, ArrayRef<int64_t> axes,
+                               Value tensor) {
   for (int64_t axis : axes)
     if (failed(verifyAxis(op, axis, tensor)))
       return failure();
@@ -56,8 +58,8 @@ static LogicalResult verifyReducedAxes(Operation *op, ArrayRef<int64_t> axes) {
   return verifyAxes(op, axes, op->getOperand(0));
 }
 
-static LogicalResult verifyType(Operation *op, StringRef role, Value tensor,
-                                ArrayRef<int64_t> shape, Type elementType) {
+LogicalResult fuse::verifyType(Operation *op, StringRef role, Value tensor,
+                               ArrayRef<int64_t> shape, Type elementType) {
   Type expected = RankedTensorType::get(shape, elementType);
   if (tensor.getType() == expected)
     return success();
@@ -77,7 +79,7 @@ static LogicalResult verifyResultShape(Operation *op, ArrayRef<int64_t> shape) {
   return verifyType(op, "result", result, shape, getElementTypeOrSelf(result));
 }
 
-static LogicalResult verifySizeCount(Operation *op, ValueRange sizes) {
+LogicalResult fuse::verifySizeCount(Operation *op, ValueRange sizes) {
   auto type = cast<RankedTensorType>(op->getResult(0).getType());
   if (sizes.size() == type.getNumDynamicDims())
     return success();
@@ -150,25 +152,28 @@ LogicalResult DimOp::verify() {
   return verifyAxis(*this, getAxisAttr().getInt(), getSource());
 }
 
+LogicalResult fuse::verifyBroadcast(Operation *op, Value source,
+                                    ArrayRef<int64_t> axes, Value result) {
+  if (getRank(source) > getRank(result))
+    return op->emitOpError("cannot drop axes");
+  if (axes.size() != getShape(source).size())
+    return op->emitOpError("needs one entry in 'along' for each axis of ")
+           << source.getType() << ", but has " << axes.size();
+  if (failed(verifyAxes(op, axes, result)))
+    return failure();
+  for (auto [index, size, axis] : llvm::enumerate(getShape(source), axes))
+    if (size != 1 && !mayBeEqual(size, getShape(result)[axis]))
+      return op->emitOpError("cannot stretch axis ")
+             << index << " of " << source.getType() << " to axis " << axis
+             << " of " << result.getType();
+  return success();
+}
+
 LogicalResult BroadcastOp::verify() {
-  ArrayRef<int64_t> source = getShape(getSource());
-  ArrayRef<int64_t> result = getShape(getResult());
-  if (source.size() > result.size())
-    return emitOpError("cannot drop axes");
-  Shape axes = getAxes();
-  if (axes.size() != source.size())
-    return emitOpError("needs one entry in 'along' for each axis of ")
-           << getSource().getType() << ", but has " << axes.size();
-  if (failed(verifyAxes(*this, axes, getResult())))
+  if (failed(verifyBroadcast(*this, getSource(), getAxes(), getResult())) ||
+      failed(verifySizeCount(*this, getSizes())))
     return failure();
-  for (auto [index, size, axis] : llvm::enumerate(source, axes))
-    if (size != 1 && !mayBeEqual(size, result[axis]))
-      return emitOpError("cannot stretch axis ")
-             << index << " of " << getSource().getType() << " to axis " << axis
-             << " of " << getType();
-  if (failed(verifySizeCount(*this, getSizes())))
-    return failure();
-  return verifyMovedResult(*this, result);
+  return verifyMovedResult(*this, getShape(getResult()));
 }
 
 LogicalResult IotaOp::verify() {
@@ -392,7 +397,7 @@ LogicalResult AttentionOp::verify() {
 static bool isScalarOp(Operation &op) {
   if (isa<ReadOp, DimOp, YieldOp, AccumulateOp>(op))
     return true;
-  return (isElementwise(&op) || isa<arith::ConstantOp>(op)) &&
+  return (isElementwise(&op) || isa<arith::ConstantOp, DetachOp>(op)) &&
          op.getResult(0).getType().isIntOrFloat();
 }
 

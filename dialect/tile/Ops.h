@@ -31,6 +31,10 @@ namespace tilefuse::tile {
 /// The attribute of a graph function that overrides the heuristics.
 constexpr llvm::StringLiteral scheduleAttributeName = "tile.schedule";
 
+/// Marks a load from memory that its kernel goes on to write. It cannot be
+/// repeated or put off.
+constexpr llvm::StringLiteral overwrittenAttributeName = "tile.overwritten";
+
 /// The fields that the function around `op` (or `op` itself) fixes.
 Schedule scheduleOverrides(mlir::Operation *op);
 

@@ -185,8 +185,9 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
   let summary = "Writes a tile, or one scalar, to a view";
   let description = [{
     Addresses are those of `tile.load`. Elements outside the view's extents, or
-    where the mask is false, are not written. A kernel never reads what it
-    writes.
+    where the mask is false, are not written. A kernel reads what it writes
+    only by a load that is marked `tile.overwritten`, and then each element
+    before the store that replaces it.
 
     With `combine`, each element updates memory atomically, in no fixed order:
     a `sum` of f32, f64, i32 or i64, or a `max` of i32 or i64.

@@ -20,6 +20,7 @@ ArrayRef<Schedule::FieldInfo> Schedule::fields() {
       {"turns", &Schedule::turns, 0, 1},
       {"persistent", &Schedule::persistent, 0, 1},
       {"bulk_store", &Schedule::bulkStore, 0, 1},
+      {"parts", &Schedule::parts, 0, 65536},
   };
   return table;
 }

@@ -42,6 +42,8 @@ struct Schedule {
   Field persistent;
   /// Stores results through the copy engine, where shared memory has room.
   Field bulkStore;
+  /// The most parts of a sum across rows. With 0, one item sums all the rows.
+  Field parts;
 
   struct FieldInfo {
     llvm::StringLiteral name;

@@ -83,7 +83,8 @@ TILEFUSE_API tilefuse_status
 tilefuse_load_bundle_file(const char *path, tilefuse_module **module);
 
 /* Frees the module and unloads its kernels. Its launches must have finished,
- * and CUDA graphs that captured them must not be replayed. NULL is ignored. */
+ * and CUDA or HIP graphs that captured them must not be replayed. NULL is
+ * ignored. */
 TILEFUSE_API void tilefuse_free_module(tilefuse_module *module);
 
 /*--- Functions -------------------------------------------------------------*/
@@ -118,6 +119,8 @@ typedef struct tilefuse_parameter {
   const int64_t *shape; /* `rank` extents, each fixed or TILEFUSE_DYNAMIC */
   int32_t role;         /* a tilefuse_role */
   int32_t origin;
+  /* For a result, the argument that it overwrites in place; else -1. */
+  int32_t updates;
 } tilefuse_parameter;
 
 TILEFUSE_API size_t tilefuse_function_count(const tilefuse_module *module);
@@ -184,7 +187,9 @@ typedef struct tilefuse_value {
 
 /* Zero it, then set `struct_size` and the fields that you need. All tensors are
  * on one device, which decides where the function runs. NULL strides mean
- * row-major. The library keeps no pointer into a call after it returns. */
+ * row-major. A result that `updates` an argument is that argument's memory:
+ * pass NULL for it, or the same tensor. The library keeps no pointer into a
+ * call after it returns. */
 typedef struct tilefuse_call {
   size_t struct_size; /* sizeof(tilefuse_call) */
   const tilefuse_value *arguments;
@@ -193,7 +198,8 @@ typedef struct tilefuse_call {
   size_t result_count;
   void *workspace; /* on the tensors' device; any alignment */
   size_t workspace_size;
-  void *stream; /* a CUstream; NULL is the default one. Unused on the CPU. */
+  /* A CUstream or a hipStream_t. NULL is the default one. Unused on the CPU. */
+  void *stream;
 } tilefuse_call;
 
 /* Writes the extents of all results, one result after another, to `extents`,
@@ -220,14 +226,15 @@ TILEFUSE_API tilefuse_status tilefuse_prepare(const tilefuse_function *function,
 
 /* Checks the call, then enqueues the function on `call->stream`, or on the CPU
  * runs it to its end. Prepares first if need be; after that it neither
- * allocates nor synchronises, and can be captured in a CUDA graph. */
+ * allocates nor synchronises, and can be captured in a CUDA or HIP graph. */
 TILEFUSE_API tilefuse_status tilefuse_launch(const tilefuse_function *function,
                                              const tilefuse_call *call);
 
 /*--- The process -----------------------------------------------------------*/
 
-/* Sets `*target` to the name of the target that runs on `device`, such as
- * "sm_90a" or "host", or fails with the reason why the device is unusable. */
+/* Sets `*target` to the name of the best target for `device`, such as
+ * "sm_90a", "gfx942" or "host", or fails with the reason why the device is
+ * unusable. */
 TILEFUSE_API tilefuse_status tilefuse_device_target(DLDevice device,
                                                     const char **target);
 

@@ -13,6 +13,7 @@ config.suffixes = [".mlir", ".test"]
 config.excludes = ["Inputs"]
 config.test_source_root = str(tests)
 config.substitutions.append(("%examples", str(tests.parent / "docs" / "examples")))
+config.substitutions.append(("%fake", str(Path(config.test_exec_root, "runtime", "fake"))))
 config.substitutions.append(("%python", sys.executable))
 config.environment["PATH"] = os.pathsep.join([*config.tool_folders, os.environ["PATH"]])
 config.environment["TILEFUSE_CACHE_DIR"] = str(Path(config.test_exec_root, "cache"))

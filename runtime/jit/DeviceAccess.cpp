@@ -1,6 +1,6 @@
 #include "runtime/jit/DeviceAccess.h"
 
-#include "runtime/launcher/CudaDevice.h"
+#include "runtime/launcher/GpuDevice.h"
 #include "runtime/launcher/HostDevice.h"
 
 #include "llvm/Support/MathExtras.h"
@@ -28,11 +28,11 @@ uint64_t toAddress(const void *pointer) {
 template <typename Work>
 llvm::Error onGpu(DLDevice device, const std::string &action, Work work) {
   const Status status = [&] {
-    if (Result<Device *> usable = Device::get(device); usable.failed())
-      return usable.takeStatus();
-    CudaDevice &gpu = **CudaDevice::get(device.device_id);
-    const cuda::Driver &driver = gpu.getDriver();
-    return gpu.inContext([&] {
+    Result<GpuDevice *> found = GpuDevice::get(device);
+    if (found.failed())
+      return found.takeStatus();
+    const gpu::Driver &driver = (*found)->getDriver();
+    return (*found)->inContext([&] {
       return driver.check(work(driver), action, " on ", getDeviceName(device));
     });
   }();
@@ -40,26 +40,28 @@ llvm::Error onGpu(DLDevice device, const std::string &action, Work work) {
                          : llvm::Error::success();
 }
 
-void listCudaDevices(std::vector<DeviceInfo> &devices) {
-  Result<const cuda::Driver *> driver = cuda::Driver::get();
+/// A driver that has no device is listed under the bare name of its `kind`.
+void listGpus(DLDeviceType type, const char *kind,
+              std::vector<DeviceInfo> &devices) {
+  Result<const gpu::Driver *> driver = GpuDevice::findDriver(type);
   if (driver.failed() || (*driver)->deviceCount == 0) {
-    devices.push_back({.device = {kDLCUDA, 0},
-                       .id = "cuda",
+    devices.push_back({.device = {type, 0},
+                       .id = kind,
                        .problem = driver.failed()
                                       ? driver.takeStatus().message()
-                                      : "the NVIDIA driver finds no device"});
+                                      : "the driver finds no device"});
     return;
   }
   for (int ordinal = 0; ordinal < (*driver)->deviceCount; ++ordinal) {
-    const DLDevice device{kDLCUDA, ordinal};
+    const DLDevice device{type, ordinal};
     DeviceInfo info{.device = device, .id = getDeviceName(device)};
-    if (Result<CudaDevice *> gpu = CudaDevice::get(ordinal); gpu.failed()) {
-      info.problem = gpu.takeStatus().message();
+    if (Result<GpuDevice *> found = GpuDevice::get(device); found.failed()) {
+      info.problem = found.takeStatus().message();
     } else {
-      info.target = (*gpu)->getTarget();
+      info.target = (*found)->getTarget();
       info.description =
-          concat((*gpu)->getModel(), ", ", (*gpu)->getProcessorCount(),
-                 " multiprocessors, CUDA ", (*driver)->getVersionName());
+          concat((*found)->getModel(), ", ", (*found)->getProcessorCount(),
+                 " multiprocessors, ", (*driver)->getVersionName());
     }
     devices.push_back(std::move(info));
   }
@@ -69,7 +71,8 @@ void listCudaDevices(std::vector<DeviceInfo> &devices) {
 
 std::vector<DeviceInfo> listDevices() {
   std::vector<DeviceInfo> devices;
-  listCudaDevices(devices);
+  listGpus(kDLCUDA, "cuda", devices);
+  listGpus(kDLROCM, "rocm", devices);
   const Device &host = getHostDevice();
   devices.push_back(
       {.device = {kDLCPU, 0},
@@ -93,7 +96,7 @@ DeviceBuffer::allocate(DLDevice device, size_t size) {
     if (address == 0)
       return llvm::createStringError(concat("cannot ", action, " on cpu"));
   } else if (llvm::Error error =
-                 onGpu(device, action, [&](const cuda::Driver &driver) {
+                 onGpu(device, action, [&](const gpu::Driver &driver) {
                    return driver.allocate(&address, std::max<size_t>(size, 1));
                  })) {
     return error;
@@ -107,7 +110,7 @@ DeviceBuffer::~DeviceBuffer() {
     std::free(address);
   else
     llvm::consumeError(
-        onGpu(device, "free memory", [&](const cuda::Driver &driver) {
+        onGpu(device, "free memory", [&](const gpu::Driver &driver) {
           return driver.free(toAddress(address));
         }));
 }
@@ -116,7 +119,7 @@ llvm::Error DeviceBuffer::upload(const void *source) {
   if (bytes == 0)
     return llvm::Error::success();
   if (!isHost(device))
-    return onGpu(device, "write memory", [&](const cuda::Driver &driver) {
+    return onGpu(device, "write memory", [&](const gpu::Driver &driver) {
       return driver.copyToDevice(toAddress(address), source, bytes);
     });
   std::memcpy(address, source, bytes);
@@ -127,7 +130,7 @@ llvm::Error DeviceBuffer::download(void *destination) const {
   if (bytes == 0)
     return llvm::Error::success();
   if (!isHost(device))
-    return onGpu(device, "read memory", [&](const cuda::Driver &driver) {
+    return onGpu(device, "read memory", [&](const gpu::Driver &driver) {
       return driver.copyToHost(destination, toAddress(address), bytes);
     });
   std::memcpy(destination, address, bytes);
@@ -148,9 +151,9 @@ llvm::Expected<double> timeOnDevice(DLDevice device,
   llvm::Error workError = llvm::Error::success();
   float milliseconds = 0;
   llvm::Error timerError =
-      onGpu(device, "time work", [&](const cuda::Driver &driver) {
-        cuda::Handle start = nullptr, stop = nullptr;
-        cuda::Error error = driver.createEvent(&start, 0);
+      onGpu(device, "time work", [&](const gpu::Driver &driver) {
+        gpu::Handle start = nullptr, stop = nullptr;
+        gpu::Error error = driver.createEvent(&start, 0);
         if (error == 0)
           error = driver.createEvent(&stop, 0);
         if (error == 0)
@@ -163,7 +166,7 @@ llvm::Expected<double> timeOnDevice(DLDevice device,
           error = driver.awaitEvent(stop);
         if (error == 0)
           error = driver.getElapsedTime(&milliseconds, start, stop);
-        for (cuda::Handle event : {start, stop})
+        for (gpu::Handle event : {start, stop})
           if (event)
             driver.destroyEvent(event);
         return error;

@@ -16,7 +16,7 @@ namespace tilefuse {
 
 struct DeviceInfo {
   DLDevice device;
-  std::string id;          ///< "cpu" or "cuda:0"
+  std::string id;          ///< "cpu", "cuda:0" or "rocm:0"
   std::string description; ///< the model, and its driver's version
   std::string target;      ///< empty if the device cannot be used
   std::string problem;     ///< why it cannot be used

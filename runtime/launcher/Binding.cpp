@@ -48,6 +48,9 @@ Binding::Binding(const Signature &signature, const tilefuse_call &call,
 
 std::string Binding::describe(const Operand &operand) const {
   const bool isArgument = getPosition(operand) < signature.argumentCount;
+  if (operand.updates >= 0)
+    return concat("the update of '", signature.operands[operand.updates].name,
+                  "'");
   return concat(isArgument ? "argument '" : "result '", operand.name, "'");
 }
 
@@ -247,7 +250,8 @@ Status Binding::checkResultOverlap(const Operand &result) const {
   for (const Operand &other : signature.operands) {
     if (&other == &result)
       break;
-    if (getSpan(other).end <= span.begin || span.end <= getSpan(other).begin)
+    if (std::cmp_equal(getPosition(other), result.updates) ||
+        getSpan(other).end <= span.begin || span.end <= getSpan(other).begin)
       continue;
     // Spans that meet prove nothing alone: slices of one tensor interleave.
     if (inputs[other.dataInput()] == inputs[result.dataInput()] ||
@@ -257,6 +261,15 @@ Status Binding::checkResultOverlap(const Operand &result) const {
                            describe(other));
   }
   return {};
+}
+
+Status Binding::checkUpdate(const Operand &result) const {
+  const Operand &argument = signature.operands[result.updates];
+  if (std::equal(inputs + result.firstInput, inputs + result.endInput(),
+                 inputs + argument.firstInput))
+    return {};
+  return refuseOperand(result, "expected the same tensor as ",
+                       describe(argument), ", or a null pointer");
 }
 
 Status Binding::bindMemory() {
@@ -270,9 +283,14 @@ Status Binding::bindMemory() {
           bindLayout(signature.operands[i], *call.arguments[i].as.tensor));
   for (size_t i = 0; i < count; ++i) {
     const Operand &result = signature.results()[i];
-    TILEFUSE_TRY(bindShape(result, call.results[i]));
+    const DLTensor *tensor = call.results[i];
+    if (!tensor && result.updates >= 0)
+      tensor = call.arguments[result.updates].as.tensor;
+    TILEFUSE_TRY(bindShape(result, tensor));
     TILEFUSE_TRY(checkExtents(result));
-    TILEFUSE_TRY(bindLayout(result, *call.results[i]));
+    TILEFUSE_TRY(bindLayout(result, *tensor));
+    if (result.updates >= 0)
+      TILEFUSE_TRY(checkUpdate(result));
     TILEFUSE_TRY(checkResultOverlap(result));
   }
   return {};

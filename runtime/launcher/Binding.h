@@ -57,6 +57,7 @@ private:
   Status bindShape(const Operand &operand, const DLTensor *tensor);
   Status checkExtents(const Operand &result) const;
   Status bindLayout(const Operand &operand, const DLTensor &tensor);
+  Status checkUpdate(const Operand &result) const;
   Status checkResultOverlap(const Operand &result) const;
   bool isDense(const Operand &operand) const;
   bool holds(const Guard &guard) const;

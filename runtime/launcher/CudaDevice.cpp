@@ -3,67 +3,32 @@
 #include "runtime/launcher/CudaExecutable.h"
 
 namespace tilefuse::runtime {
-namespace {
 
-struct Architecture {
-  int major;
-  int minor;
-  const char *target;
-};
-
-constexpr Architecture architectures[] = {{9, 0, "sm_90a"}};
-
-constexpr int maxDevices = 256;
-std::atomic<CudaDevice *> devices[maxDevices];
-
-} // namespace
-
-Result<CudaDevice *> CudaDevice::get(int ordinal) {
-  const bool inTable = ordinal >= 0 && ordinal < maxDevices;
-  CudaDevice *known = inTable ? devices[ordinal].load() : nullptr;
-  if (known) [[likely]]
-    return known;
-
-  Result<const cuda::Driver *> driver = cuda::Driver::get();
-  if (driver.failed())
-    return driver.takeStatus();
-  if (!inTable || ordinal >= (*driver)->deviceCount)
-    return fail(TILEFUSE_UNAVAILABLE, "there is no cuda:", ordinal,
-                "; the number of NVIDIA devices is ", (*driver)->deviceCount);
-  std::unique_ptr<CudaDevice> device(new CudaDevice(**driver));
-  TILEFUSE_TRY(device->identify(ordinal));
-  return devices[ordinal].compare_exchange_strong(known, device.get())
-             ? device.release()
-             : known;
+static std::string toString(Capability capability) {
+  return concat("compute capability ", capability.major, ".", capability.minor);
 }
 
-Status CudaDevice::identify(int ordinal) {
+Result<GpuDevice::Facts> CudaDevice::identify() {
   auto check = [&](cuda::Error error) {
-    return driver.check(error, "query cuda:", ordinal);
+    return driver.check(error, "query ", getDeviceName(device));
   };
   char name[256] = {};
-  int major = 0, minor = 0;
-  TILEFUSE_TRY(check(driver.getDevice(&handle, ordinal)));
+  int processors = 0, sharedBytes = 0;
+  TILEFUSE_TRY(check(driver.getDevice(&handle, device.device_id)));
   TILEFUSE_TRY(check(driver.getDeviceName(name, sizeof name - 1, handle)));
   for (auto [value, attribute] :
-       {std::pair(&major, cuda::deviceCapabilityMajor),
-        std::pair(&minor, cuda::deviceCapabilityMinor),
-        std::pair(&processors, cuda::deviceMultiprocessorCount)})
+       {std::pair(&capability.major, cuda::deviceCapabilityMajor),
+        std::pair(&capability.minor, cuda::deviceCapabilityMinor),
+        std::pair(&processors, cuda::deviceMultiprocessorCount),
+        std::pair(&sharedBytes, cuda::deviceMaxSharedBytes)})
     TILEFUSE_TRY(check(driver.getDeviceAttribute(value, attribute, handle)));
-  model = name;
-
-  std::string supported;
-  for (const Architecture &architecture : architectures) {
-    if (architecture.major == major && architecture.minor == minor) {
-      target = architecture.target;
-      return {};
-    }
-    supported += concat(supported.empty() ? "" : ", ", architecture.major, ".",
-                        architecture.minor);
-  }
-  return fail(TILEFUSE_UNAVAILABLE, "cuda:", ordinal, " (", model,
-              ") has compute capability ", major, ".", minor,
-              ", but tilefuse runs on ", supported);
+  return Facts{.model = name,
+               .architecture = toString(capability),
+               .processors = processors,
+               .sharedBytes = sharedBytes,
+               .targets = listCudaTargets(capability, sharedBytes),
+               .supported = toString(getCudaTargets().front().capability) +
+                            " and later"};
 }
 
 bool CudaDevice::isCurrent() const {
@@ -74,19 +39,31 @@ bool CudaDevice::isCurrent() const {
          driver.getCurrentDevice(&current) == 0 && current == handle;
 }
 
-Status CudaDevice::pushPrimaryContext() {
+Result<int> CudaDevice::enter() {
+  if (isCurrent()) [[likely]]
+    return alreadyCurrent;
   cuda::Handle context = primaryContext;
   if (!context) {
     TILEFUSE_TRY(driver.check(driver.retainPrimaryContext(&context, handle),
-                              "create a context on ", model));
+                              "create a context on ", getModel()));
     primaryContext = context;
   }
-  return driver.check(driver.pushContext(context), "enter a context on ",
-                      model);
+  TILEFUSE_TRY(driver.check(driver.pushContext(context), "enter a context on ",
+                            getModel()));
+  return 0;
+}
+
+void CudaDevice::leave(int /*entered*/) {
+  cuda::Handle popped = nullptr;
+  driver.popContext(&popped);
 }
 
 Result<std::unique_ptr<Executable>> CudaDevice::load(const Plan &plan,
                                                      Code code) {
+  // Offering another generation's cubin is an error, which tools would report.
+  for (const CudaTarget &target : getCudaTargets())
+    if (target.name == code.target && !target.isNativeTo(capability))
+      code.binary.clear();
   auto executable =
       std::make_unique<CudaExecutable>(*this, plan, std::move(code));
   TILEFUSE_TRY(executable->load());

@@ -1,29 +1,24 @@
-// The part of the CUDA driver API that tilefuse uses, declared here so that
-// building needs no CUDA Toolkit. A test compares it with cuda.h.
+// The part of the CUDA driver API that tilefuse uses, beyond what it shares
+// with HIP.
 #ifndef TILEFUSE_RUNTIME_LAUNCHER_CUDADRIVER_H
 #define TILEFUSE_RUNTIME_LAUNCHER_CUDADRIVER_H
 
-#include "runtime/launcher/Status.h"
-
-#include <cstdint>
+#include "runtime/launcher/GpuDriver.h"
 
 namespace tilefuse::runtime::cuda {
 
-/// Zero is success.
-using Error = int;
-/// A context, library, kernel, stream or event.
-using Handle = void *;
+using gpu::Error, gpu::Handle;
 
 constexpr int minimumVersion = 12000;
 
 constexpr int deviceMultiprocessorCount = 16;
 constexpr int deviceCapabilityMajor = 75;
 constexpr int deviceCapabilityMinor = 76;
+constexpr int deviceMaxSharedBytes = 97;
 constexpr int kernelMaxDynamicSharedBytes = 8;
 constexpr int kernelAllowsLargeClusters = 14;
 constexpr int jitErrorLog = 5;
 constexpr int jitErrorLogSize = 6;
-constexpr int captureModeRelaxed = 2;
 constexpr int launchClusterDimension = 4;
 
 struct LaunchAttribute {
@@ -56,11 +51,8 @@ constexpr int tensorMapFillZero = 0;
 
 /// Each entry is a member of Driver, its symbol, and its parameters.
 #define TILEFUSE_CUDA_FUNCTIONS(X)                                             \
-  X(getVersion, cuDriverGetVersion, int *)                                     \
-  X(init, cuInit, unsigned)                                                    \
   X(getErrorName, cuGetErrorName, Error, const char **)                        \
   X(getErrorString, cuGetErrorString, Error, const char **)                    \
-  X(getDeviceCount, cuDeviceGetCount, int *)                                   \
   X(getDevice, cuDeviceGet, int *, int)                                        \
   X(getDeviceName, cuDeviceGetName, char *, int, int)                          \
   X(getDeviceAttribute, cuDeviceGetAttribute, int *, int, int)                 \
@@ -69,7 +61,6 @@ constexpr int tensorMapFillZero = 0;
   X(getCurrentDevice, cuCtxGetDevice, int *)                                   \
   X(pushContext, cuCtxPushCurrent_v2, Handle)                                  \
   X(popContext, cuCtxPopCurrent_v2, Handle *)                                  \
-  X(exchangeCaptureMode, cuThreadExchangeStreamCaptureMode, int *)             \
   X(loadLibrary, cuLibraryLoadData, Handle *, const void *, int *, void **,    \
     unsigned, int *, void **, unsigned)                                        \
   X(unloadLibrary, cuLibraryUnload, Handle)                                    \
@@ -79,35 +70,15 @@ constexpr int tensorMapFillZero = 0;
   X(encodeTensorMap, cuTensorMapEncodeTiled, TensorMap *, int, uint32_t,       \
     void *, const uint64_t *, const uint64_t *, const uint32_t *,              \
     const uint32_t *, int, int, int, int)                                      \
-  X(launch, cuLaunchKernelEx, const LaunchConfig *, Handle, void **, void **)  \
-  X(allocate, cuMemAlloc_v2, uint64_t *, size_t)                               \
-  X(free, cuMemFree_v2, uint64_t)                                              \
-  X(copyToDevice, cuMemcpyHtoD_v2, uint64_t, const void *, size_t)             \
-  X(copyToHost, cuMemcpyDtoH_v2, void *, uint64_t, size_t)                     \
-  X(createEvent, cuEventCreate, Handle *, unsigned)                            \
-  X(recordEvent, cuEventRecord, Handle, Handle)                                \
-  X(awaitEvent, cuEventSynchronize, Handle)                                    \
-  X(getElapsedTime, cuEventElapsedTime, float *, Handle, Handle)               \
-  X(destroyEvent, cuEventDestroy_v2, Handle)
+  X(launch, cuLaunchKernelEx, const LaunchConfig *, Handle, void **, void **)
 
-struct Driver {
+struct Driver final : gpu::Driver {
   /// Loads and initialises the driver the first time that it succeeds.
   static Result<const Driver *> get();
 
-  /// `action` completes "cannot ...".
-  template <typename... Parts>
-  Status check(Error error, const Parts &...action) const {
-    if (error == 0) [[likely]]
-      return {};
-    return fail(TILEFUSE_DEVICE_ERROR, "cannot ", action..., ": ",
-                describe(error));
-  }
-  std::string describe(Error error) const;
-  /// As in "12.8".
-  std::string getVersionName() const;
+  std::string takeError(Error error) const override;
+  std::string getVersionName() const override;
 
-  int version = 0;
-  int deviceCount = 0;
 #define TILEFUSE_DECLARE(member, symbol, ...) Error (*member)(__VA_ARGS__);
   TILEFUSE_CUDA_FUNCTIONS(TILEFUSE_DECLARE)
 #undef TILEFUSE_DECLARE

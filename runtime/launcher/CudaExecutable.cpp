@@ -15,21 +15,6 @@ constexpr uint32_t maxPortableCluster = 8;
 constexpr int64_t maxDescriptorExtent = std::numeric_limits<int32_t>::max();
 constexpr uint64_t descriptorStrideUnit = 16;
 
-/// While any stream is being captured, the driver refuses calls that might
-/// synchronise, and spoils the capture. Loading code is safe, and a first
-/// launch or a garbage collector may well do it then.
-class AllowDuringCapture {
-public:
-  explicit AllowDuringCapture(const cuda::Driver &driver) : driver(driver) {
-    driver.exchangeCaptureMode(&mode);
-  }
-  ~AllowDuringCapture() { driver.exchangeCaptureMode(&mode); }
-
-private:
-  const cuda::Driver &driver;
-  int mode = cuda::captureModeRelaxed;
-};
-
 /// Copies that fill with zero only need to know the size of an element.
 int getTensorMapType(int64_t elementBytes) {
   constexpr int types[] = {cuda::tensorMapUint8, cuda::tensorMapUint16,
@@ -40,7 +25,7 @@ int getTensorMapType(int64_t elementBytes) {
 } // namespace
 
 CudaExecutable::~CudaExecutable() {
-  const AllowDuringCapture allow(driver);
+  const gpu::AllowDuringCapture allow(driver);
   unload();
 }
 
@@ -70,7 +55,7 @@ Status CudaExecutable::loadImage(const std::string &image,
                                       jitOptionCount ? jitOptions : nullptr,
                                       jitOptionCount ? jitValues : nullptr,
                                       jitOptionCount, nullptr, nullptr, 0),
-                   "load code for ", device.getTarget(), " with a CUDA ",
+                   "load code for ", code.target, " with a ",
                    driver.getVersionName(), " driver"));
   library = loaded;
 
@@ -91,7 +76,7 @@ Status CudaExecutable::loadImage(const std::string &image,
 }
 
 Status CudaExecutable::load() {
-  const AllowDuringCapture allow(driver);
+  const gpu::AllowDuringCapture allow(driver);
   return device.inContext([&] {
     if (!code.binary.empty()) {
       // A cubin from a newer ptxas can be too new for the driver.
@@ -107,7 +92,7 @@ Status CudaExecutable::load() {
 }
 
 Status CudaExecutable::prepare() const {
-  const AllowDuringCapture allow(driver);
+  const gpu::AllowDuringCapture allow(driver);
   return device.inContext([&] { return loadIntoContext(); });
 }
 
@@ -129,7 +114,7 @@ Status CudaExecutable::encode(const Descriptor &descriptor,
     }
     if (extent > maxDescriptorExtent)
       return fail(TILEFUSE_INVALID_ARGUMENT, "an axis of ", extent,
-                  " elements is too long for ", device.getTarget(),
+                  " elements is too long for ", code.target,
                   ", whose limit is ", maxDescriptorExtent);
     extents[i] = extent;
     strides[i] = extent == 1
@@ -165,11 +150,7 @@ Status CudaExecutable::enqueue(const Launch &launch) const {
     const int64_t items = launch.values[kernel.items];
     if (items <= 0)
       continue;
-    // A narrower parameter is the low bytes of its value.
-    void **next = parameters;
-    for (auto [isDescriptor, index] : kernel.parameters)
-      *next++ = isDescriptor ? static_cast<void *>(&maps[index])
-                             : &launch.values[index];
+    pointAtParameters(kernel, launch.values, parameters, maps);
     cuda::LaunchAttribute cluster{cuda::launchClusterDimension,
                                   {kernel.cluster, 1, 1}};
     const cuda::LaunchConfig config{
@@ -187,13 +168,9 @@ Status CudaExecutable::enqueue(const Launch &launch) const {
 }
 
 Status CudaExecutable::launch(const Launch &launch) const {
-  for (const Kernel &kernel : plan.kernels) {
-    const int64_t items = launch.values[kernel.items];
-    if (items > maxGrid || items * kernel.cluster > maxGrid)
-      return fail(TILEFUSE_INVALID_ARGUMENT, "kernel ", kernel.name, " has ",
-                  items, " work items, but the GPU's limit is ",
-                  maxGrid / kernel.cluster);
-  }
+  TILEFUSE_TRY(checkItems(plan, launch, [](const Kernel &kernel) {
+    return maxGrid / kernel.cluster;
+  }));
   return device.inContext([&] { return enqueue(launch); });
 }
 

@@ -1,6 +1,6 @@
 #include "runtime/launcher/Device.h"
 
-#include "runtime/launcher/CudaDevice.h"
+#include "runtime/launcher/GpuDevice.h"
 #include "runtime/launcher/HostDevice.h"
 
 namespace tilefuse::runtime {
@@ -9,10 +9,10 @@ Result<Device *> Device::get(DLDevice device) {
   device = normalizeDevice(device);
   if (device.device_type == kDLCPU)
     return &getHostDevice();
-  if (device.device_type != kDLCUDA)
+  if (device.device_type != kDLCUDA && device.device_type != kDLROCM)
     return fail(TILEFUSE_UNAVAILABLE, "cannot run on ", getDeviceName(device),
-                ": tilefuse runs on cpu and cuda devices");
-  Result<CudaDevice *> gpu = CudaDevice::get(device.device_id);
+                ": tilefuse runs on cpu, cuda and rocm devices");
+  Result<GpuDevice *> gpu = GpuDevice::get(device);
   if (gpu.failed())
     return gpu.takeStatus();
   return *gpu;

@@ -14,6 +14,8 @@ struct Code {
   /// binary.
   std::string binary;
   std::string assembly;
+  /// Set when it is handed to a device.
+  std::string target;
 };
 
 /// A call that has passed its checks.
@@ -43,7 +45,16 @@ public:
   /// Loads the device's driver on first use.
   static Result<Device *> get(DLDevice device);
 
+  /// The best target, which the JIT compiles for.
   virtual const char *getTarget() const = 0;
+  /// All whose code can run here, best first.
+  virtual std::vector<const char *> getTargets() const { return {getTarget()}; }
+  /// The most shared memory, or scratch, that a kernel can have.
+  virtual int64_t getSharedBytes() const {
+    return std::numeric_limits<int64_t>::max();
+  }
+  /// For messages, as in "cuda:0 (NVIDIA H100, compute capability 9.0)".
+  virtual std::string describe() const { return "cpu"; }
   /// CPU threads, or a GPU's multiprocessors.
   virtual int64_t getProcessorCount() const = 0;
   /// `plan` must outlive the executable.
@@ -56,7 +67,8 @@ protected:
 
 /// The device that computes on memory of the given kind.
 inline DLDevice normalizeDevice(DLDevice device) {
-  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost)
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||
+      device.device_type == kDLROCMHost)
     return {kDLCPU, 0};
   if (device.device_type == kDLCUDAManaged)
     return {kDLCUDA, device.device_id};
@@ -67,7 +79,7 @@ inline bool isSameDevice(DLDevice a, DLDevice b) {
   return a.device_type == b.device_type && a.device_id == b.device_id;
 }
 
-/// As PyTorch writes it: "cpu", "cuda:1".
+/// As in "cpu", "cuda:1" and "rocm:0".
 std::string getDeviceName(DLDevice device);
 
 } // namespace tilefuse::runtime

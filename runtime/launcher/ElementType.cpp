@@ -12,12 +12,15 @@ struct NamedType {
   DLDataType type;
 };
 
+// The codes of the 8-bit floats are those of DLPack 1.1.
 constexpr NamedType namedTypes[] = {
     {"f16", {kDLFloat, 16, 1}},   {"bf16", {kDLBfloat, 16, 1}},
     {"f32", {kDLFloat, 32, 1}},   {"f64", {kDLFloat, 64, 1}},
     {"i1", {boolTypeCode, 8, 1}}, {"i8", {kDLInt, 8, 1}},
     {"i16", {kDLInt, 16, 1}},     {"i32", {kDLInt, 32, 1}},
-    {"i64", {kDLInt, 64, 1}},
+    {"i64", {kDLInt, 64, 1}},     {"f8E4M3FN", {10, 8, 1}},
+    {"f8E4M3FNUZ", {11, 8, 1}},   {"f8E5M2", {12, 8, 1}},
+    {"f8E5M2FNUZ", {13, 8, 1}},
 };
 
 } // namespace

@@ -21,8 +21,13 @@ inline bool isSameType(DLDataType a, DLDataType b) {
   return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
 }
 
+/// Not true of the 8-bit floats, which only store: they have no gradients.
 inline bool isFloat(DLDataType type) {
   return type.code == kDLFloat || type.code == kDLBfloat;
+}
+
+inline bool isScalarType(DLDataType type) {
+  return type.code == kDLInt || type.code == boolTypeCode || type.bits >= 32;
 }
 
 inline int64_t getByteSize(DLDataType type) { return type.bits / 8; }

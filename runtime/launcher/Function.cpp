@@ -55,10 +55,10 @@ Function::Function(Signature signature, size_t position, Module &module)
   for (const Operand &operand : this->signature.operands) {
     const tilefuse_kind scalarKind =
         isFloat(operand.type) ? TILEFUSE_FLOAT : TILEFUSE_INTEGER;
-    parameters.push_back({operand.name.c_str(),
-                          operand.isTensor ? TILEFUSE_TENSOR : scalarKind,
-                          operand.type, static_cast<int32_t>(operand.rank()),
-                          operand.shape.data(), operand.role, operand.origin});
+    parameters.push_back(
+        {operand.name.c_str(), operand.isTensor ? TILEFUSE_TENSOR : scalarKind,
+         operand.type, static_cast<int32_t>(operand.rank()),
+         operand.shape.data(), operand.role, operand.origin, operand.updates});
   }
 }
 
@@ -78,19 +78,44 @@ Function::getLoaded(size_t variant, Device &device) const {
   return load(variant, device);
 }
 
+Result<Code> Function::chooseCode(size_t variant, const Device &device,
+                                  Plan &plan) const {
+  CodeSource &source = module.getSource();
+  const std::optional<std::set<std::string>> held = source.getTargets();
+  Status tooLarge;
+  for (const char *target : device.getTargets()) {
+    if (held && !held->contains(target))
+      continue;
+    Result<Code> code = source.getCode(position, variant, target);
+    if (code.failed())
+      return code;
+    Result<Plan> read = readPlan(code->plan, signature);
+    if (read.failed())
+      return read.takeStatus();
+    plan = std::move(*read);
+    code->target = target;
+    if (plan.sharedBytes <= device.getSharedBytes())
+      return code;
+    if (!tooLarge.failed())
+      tooLarge =
+          fail(TILEFUSE_UNAVAILABLE, signature.name, ": the code for ", target,
+               " needs ", plan.sharedBytes, " bytes of shared memory, but ",
+               device.describe(), " has ", device.getSharedBytes());
+  }
+  if (tooLarge.failed())
+    return tooLarge;
+  return fail(TILEFUSE_UNAVAILABLE, device.describe(), " needs code for ",
+              join(device.getTargets(), " or "), ", but the bundle holds ",
+              held->empty() ? "none" : join(*held));
+}
+
 Result<const Function::LoadedVariant *> Function::load(size_t variant,
                                                        Device &device) const {
-  Result<Code> code =
-      module.getSource().getCode(position, variant, device.getTarget());
-  if (code.failed())
-    return code.takeStatus();
-  Result<Plan> plan = readPlan(code->plan, signature);
-  if (plan.failed())
-    return plan.takeStatus();
-
   auto entry = std::make_unique<LoadedVariant>();
   entry->device = &device;
-  entry->plan = std::move(*plan);
+  Result<Code> code = chooseCode(variant, device, entry->plan);
+  if (code.failed())
+    return code.takeStatus();
   auto executable = device.load(entry->plan, std::move(*code));
   if (executable.failed())
     return executable.takeStatus();

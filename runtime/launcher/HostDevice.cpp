@@ -23,18 +23,17 @@ public:
       if (!kernels.back())
         return fail(TILEFUSE_INVALID_BUNDLE, "the host code lacks kernel ",
                     kernel.name);
-      scratchBytes = std::max<size_t>(scratchBytes, kernel.sharedBytes);
     }
     return {};
   }
 
   Status prepare() const override {
-    startThreadPool(scratchBytes);
-    return reserveScratch(scratchBytes);
+    startThreadPool(plan.sharedBytes);
+    return reserveScratch(plan.sharedBytes);
   }
 
   Status launch(const Launch &launch) const override {
-    TILEFUSE_TRY(reserveScratch(scratchBytes));
+    TILEFUSE_TRY(reserveScratch(plan.sharedBytes));
     auto *slots =
         static_cast<uint64_t *>(alloca(sizeof(uint64_t) * plan.parameterCount));
     for (size_t i = 0; i < kernels.size(); ++i) {
@@ -57,7 +56,6 @@ private:
   std::unique_ptr<HostImage> image;
   /// One for each kernel of the plan.
   std::vector<HostImage::Kernel> kernels;
-  size_t scratchBytes = 0;
 };
 
 class HostDevice final : public Device {

@@ -3,8 +3,6 @@
 #include "runtime/launcher/Bundle.h"
 #include "runtime/launcher/Reader.h"
 
-#include <set>
-
 namespace tilefuse::runtime {
 namespace {
 
@@ -17,8 +15,8 @@ public:
     if (std::optional<Code> code =
             findCode(sections, getSectionPrefix(target, function, variant)))
       return std::move(*code);
-    return fail(TILEFUSE_UNAVAILABLE, "the device needs code for ", target,
-                ", but the bundle holds ", listTargets());
+    return fail(TILEFUSE_INVALID_BUNDLE,
+                "the bundle lacks a part of its code for ", target);
   }
 
   Result<std::unique_ptr<Module>>
@@ -26,18 +24,15 @@ public:
     return nullptr;
   }
 
-private:
-  std::string listTargets() const {
+  std::optional<std::set<std::string>> getTargets() const override {
     std::set<std::string> targets;
     for (const auto &[name, contents] : sections)
       if (const size_t slash = name.find('/'); slash != std::string::npos)
         targets.insert(name.substr(0, slash));
-    std::string text;
-    for (const std::string &target : targets)
-      text += concat(text.empty() ? "" : ", ", target);
-    return text.empty() ? "none" : text;
+    return targets;
   }
 
+private:
   const Sections sections;
 };
 

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <deque>
 #include <mutex>
+#include <set>
 
 namespace tilefuse::runtime {
 
@@ -17,6 +18,8 @@ class Module;
 class CodeSource {
 public:
   virtual ~CodeSource() = default;
+  /// Those that it has code for. Nothing stands for any target.
+  virtual std::optional<std::set<std::string>> getTargets() const { return {}; }
   /// Called from many threads, and once for each device that needs the code.
   virtual Result<Code> getCode(size_t function, size_t variant,
                                const std::string &target) = 0;
@@ -56,6 +59,9 @@ private:
 
   Result<const LoadedVariant *> getLoaded(size_t variant, Device &device) const;
   Result<const LoadedVariant *> load(size_t variant, Device &device) const;
+  /// The code for the best target that the module has and the device can run.
+  Result<Code> chooseCode(size_t variant, const Device &device,
+                          Plan &plan) const;
 
   /// Checks the call, evaluates its plan, and passes both to `use`, unless the
   /// results are all empty.

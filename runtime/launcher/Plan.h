@@ -52,6 +52,8 @@ struct Plan {
   std::vector<Kernel> kernels;
   /// The most parameters that one kernel has.
   size_t parameterCount = 0;
+  /// The most shared memory that one kernel has.
+  int64_t sharedBytes = 0;
 };
 
 } // namespace tilefuse::runtime

@@ -89,6 +89,8 @@ public:
       plan.kernels.push_back(readKernel(kernel, plan.descriptors.size()));
       plan.parameterCount =
           std::max(plan.parameterCount, plan.kernels.back().parameters.size());
+      plan.sharedBytes =
+          std::max<int64_t>(plan.sharedBytes, plan.kernels.back().sharedBytes);
     }
     require(plan.descriptors.size() <= Plan::maxDescriptors &&
                 plan.parameterCount <= Plan::maxParameters,
@@ -244,9 +246,8 @@ private:
     operand.name = text(field(json, "name"));
     operand.type = type(json);
     operand.isTensor = json.contains("shape");
-    require(operand.isTensor || !isFloat(operand.type) ||
-                operand.type.bits >= 32,
-            "a scalar has a 16-bit float type");
+    require(operand.isTensor || isScalarType(operand.type),
+            "a scalar has a float type of under 32 bits");
     if (operand.isTensor)
       for (std::optional<int64_t> extent : pattern(json, "shape", 0))
         operand.shape.push_back(extent.value_or(TILEFUSE_DYNAMIC));
@@ -259,6 +260,20 @@ private:
     }
     operand.firstInput = signature.inputCount();
     signature.operands.push_back(std::move(operand));
+  }
+
+  int32_t readUpdate(const Json &json, const Operand &result,
+                     const Signature &signature) {
+    const auto position = static_cast<int32_t>(
+        index(field(json, "updates"), signature.argumentCount));
+    const Operand &argument = signature.operands[position];
+    require(argument.isTensor && isSameType(argument.type, result.type) &&
+                argument.rank() == result.rank(),
+            "a result does not fit the argument that it updates");
+    require(std::ranges::count(signature.results(), position,
+                               &Operand::updates) == 0,
+            "two results update one argument");
+    return position;
   }
 
   Check readCheck(const Json &json) {
@@ -309,6 +324,8 @@ private:
       result.extents = values(*operands[i], "extents");
       require(result.isTensor && result.extents.size() == result.rank(),
               "a result's extents do not fit its shape");
+      if (operands[i]->contains("updates"))
+        result.updates = readUpdate(*operands[i], result, signature);
     }
     for (const Json &check : list(json, "checks"))
       signature.checks.push_back(readCheck(check));

@@ -37,6 +37,8 @@ struct Operand {
   size_t firstInput = 0;
   tilefuse_role role = TILEFUSE_NO_ROLE;
   int32_t origin = 0;
+  /// The argument that a result overwrites in place, or -1.
+  int32_t updates = -1;
 };
 
 /// A condition on the arguments' sizes.

@@ -64,6 +64,15 @@ std::string concat(const Parts &...parts) {
   return text;
 }
 
+/// As in "a, b, c".
+template <typename Range>
+std::string join(const Range &words, const char *separator = ", ") {
+  std::string text;
+  for (const auto &word : words)
+    text += concat(text.empty() ? "" : separator, word);
+  return text;
+}
+
 /// Kept out of line so that error paths do not weigh on a launch.
 template <typename... Parts>
 [[gnu::cold, gnu::noinline]] Status fail(tilefuse_status code,

@@ -1,5 +1,7 @@
 #include "runtime/python/Call.h"
 
+#include <utility>
+
 namespace tilefuse::python {
 
 /// Replaces the current exception with one that names the parameter.
@@ -64,6 +66,7 @@ bool Call::setScalar(tilefuse_value &value, PyObject *object,
 bool Call::setArguments(PyObject *tuple) {
   if (!hasSize(tuple, arguments.size()))
     return false;
+  argumentObjects = tuple;
   for (size_t index = 0; index < arguments.size(); ++index) {
     const tilefuse_parameter &parameter =
         *tilefuse_argument_at(function, index);
@@ -101,11 +104,12 @@ Object Call::allocateResults() {
 
   const int64_t *next = extents.data();
   return Object(makeTuple(results.size(), [&](size_t index) {
-    size_t rank = tilefuse_result_at(function, index)->rank;
+    const tilefuse_parameter &result = *tilefuse_result_at(function, index);
+    const int64_t *shape = std::exchange(next, next + result.rank);
+    if (result.updates >= 0)
+      return Py_NewRef(PyTuple_GetItem(argumentObjects, result.updates));
     Object number(PyLong_FromSize_t(index));
-    Object result = allocate(next, rank, number.get());
-    next += rank;
-    return result.release();
+    return allocate(shape, result.rank, number.get()).release();
   }));
 }
 

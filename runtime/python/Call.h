@@ -14,6 +14,7 @@ public:
   Call(const tilefuse_function *function, PyObject *allocator, PyObject *like);
 
   bool setArguments(PyObject *tuple);
+  /// A result that updates an argument is that argument.
   Object allocateResults();
   bool setResults(PyObject *tuple);
 
@@ -30,6 +31,7 @@ private:
   const tilefuse_function *function;
   PyObject *allocator;
   PyObject *like;
+  PyObject *argumentObjects = nullptr;
   std::vector<Tensor> tensors;
   std::vector<tilefuse_value> arguments;
   std::vector<const DLTensor *> results;

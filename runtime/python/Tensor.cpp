@@ -42,9 +42,27 @@ static const ExchangeApi *findExchangeApi(PyObject *object) {
   return api && api->describe ? api : nullptr;
 }
 
-static uint8_t getTypeCode(char arrayKind) {
+/// For the types of ml_dtypes, which only their names tell apart.
+static uint8_t getTypeCodeByName(PyObject *array) {
+  constexpr std::pair<const char *, uint8_t> codes[] = {
+      {"bfloat16", kDLBfloat},
+      {"float8_e4m3fn", 10},
+      {"float8_e4m3fnuz", 11},
+      {"float8_e5m2", 12},
+      {"float8_e5m2fnuz", 13}};
+  Object type(PyObject_GetAttrString(array, "dtype"));
+  Object name(type ? PyObject_Str(type.get()) : nullptr);
+  if (!name)
+    PyErr_Clear();
+  for (auto [known, code] : codes)
+    if (name && PyUnicode_CompareWithASCIIString(name.get(), known) == 0)
+      return code;
+  return kDLOpaqueHandle;
+}
+
+static uint8_t getTypeCode(PyObject *object, const ArrayInterface &array) {
   constexpr uint8_t boolCode = 6;
-  switch (arrayKind) {
+  switch (array.kind) {
   case 'b':
     return boolCode;
   case 'i':
@@ -52,11 +70,9 @@ static uint8_t getTypeCode(char arrayKind) {
   case 'u':
     return kDLUInt;
   case 'f':
-    return kDLFloat;
-  case 'V': // The only opaque type that the Python layer lets through.
-    return kDLBfloat;
+    return array.itemSize > 1 ? uint8_t{kDLFloat} : getTypeCodeByName(object);
   default:
-    return kDLOpaqueHandle;
+    return getTypeCodeByName(object);
   }
 }
 
@@ -79,7 +95,7 @@ bool Tensor::borrowArray(PyObject *object) {
   tensor.data = array->data;
   tensor.device = {kDLCPU, 0};
   tensor.ndim = array->rank;
-  tensor.dtype = {getTypeCode(array->kind),
+  tensor.dtype = {getTypeCode(object, *array),
                   static_cast<uint8_t>(array->itemSize * 8), 1};
   tensor.shape = arrayLayout.data();
   tensor.strides = arrayLayout.data() + array->rank;

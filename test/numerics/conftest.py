@@ -18,7 +18,7 @@ GPU = pytest.param(
     "cuda",
     marks=[
         pytest.mark.gpu,
-        pytest.mark.skipif(not torch.cuda.device_count(), reason="needs an NVIDIA GPU"),
+        pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU"),
     ],
 )
 

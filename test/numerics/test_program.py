@@ -214,7 +214,8 @@ def test_import_then_fork(device):
 
         function = tilefuse.compile(sys.argv[2]).f
         assert "torch" not in sys.modules and "numpy" not in sys.modules
-        assert "libcuda" not in open("/proc/self/maps").read()
+        loaded = open("/proc/self/maps").read()
+        assert "libcuda" not in loaded and "libamdhip" not in loaded
         if child := os.fork():
             sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
@@ -244,6 +245,7 @@ def test_fork_after_threads_have_run():
     assert finish(start(script, NORM, TILEFUSE_NUM_THREADS="4")) == "True\n"
 
 
+@pytest.mark.skipif(bool(torch.version.hip), reason="needs an NVIDIA GPU")
 def test_without_ptxas(gpu, tmp_path):
     script = """
         from attention_case import Attention
@@ -258,5 +260,5 @@ def test_without_ptxas(gpu, tmp_path):
     """
     finish(start(script, TILEFUSE_PTXAS="none", TILEFUSE_CACHE_DIR=str(tmp_path)))
     entries = [entry.read_bytes() for entry in tmp_path.rglob("*") if entry.is_file()]
-    assert sum(b".target sm_90a" in entry for entry in entries) == 2
+    assert sum(b".target sm_" in entry for entry in entries) == 2
     assert not any(b"\x7fELF" in entry for entry in entries)

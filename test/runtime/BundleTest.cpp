@@ -72,8 +72,9 @@ TEST_F(BundleTest, NamesTheTargetsThatItHolds) {
   sections["gfx942/0/0/plan"] = "{}";
   ASSERT_TRUE(succeeds(load(packSections(sections))));
   moveTo(cpu);
-  EXPECT_TRUE(isRefused("code for host, but the bundle holds gfx942, sm_90a",
-                        TILEFUSE_UNAVAILABLE));
+  EXPECT_TRUE(
+      isRefused("cpu needs code for host, but the bundle holds gfx942, sm_90a",
+                TILEFUSE_UNAVAILABLE));
 }
 
 TEST_F(BundleTest, FileErrorsNameTheFile) {

@@ -1,30 +1,57 @@
 find_package(GTest REQUIRED)
 
-# It has the driver's name, so the launcher's dlopen finds it in a test that links it. Its own
-# folder keeps it from every other program.
-add_library(tilefuse-fake-cuda SHARED FakeCuda.cpp)
-target_include_directories(tilefuse-fake-cuda PUBLIC ${PROJECT_SOURCE_DIR})
-target_include_directories(tilefuse-fake-cuda SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
-set_target_properties(tilefuse-fake-cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-  CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
+# Each has a driver's name, so the launcher's dlopen finds it in a test that links it. Folders of
+# their own keep them from every other program.
+function(tilefuse_fake_driver vendor source file version)
+  add_library(tilefuse-fake-${vendor} SHARED ${source})
+  target_include_directories(tilefuse-fake-${vendor} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(tilefuse-fake-${vendor} SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
+  set_target_properties(tilefuse-fake-${vendor} PROPERTIES
+    OUTPUT_NAME ${file} SOVERSION ${version} CXX_VISIBILITY_PRESET default
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake-${vendor}/lib)
+endfunction()
+
+tilefuse_fake_driver(cuda FakeCuda.cpp cuda 1)
+tilefuse_fake_driver(rocm FakeHip.cpp amdhip64 7)
 
 function(tilefuse_runtime_test name)
   add_executable(tilefuse-${name}-test Support.cpp ${ARGN})
   target_compile_options(tilefuse-${name}-test PRIVATE -O0)
   target_compile_definitions(tilefuse-${name}-test PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  target_link_libraries(tilefuse-${name}-test PRIVATE tilefuse-fake-cuda GTest::gtest_main)
+  target_link_libraries(tilefuse-${name}-test
+    PRIVATE tilefuse-fake-cuda tilefuse-fake-rocm GTest::gtest_main)
   set_target_properties(tilefuse-${name}-test PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   add_test(NAME ${name} COMMAND tilefuse-${name}-test --gtest_brief=1)
 endfunction()
 
 tilefuse_runtime_test(launcher ArithmeticTest.cpp BundleTest.cpp CallTest.cpp CudaTest.cpp
-  CudaHeaderTest.cpp ThreadPoolTest.cpp ${PROJECT_SOURCE_DIR}/runtime/launcher/NoCompiler.cpp)
+  CudaHeaderTest.cpp HipTest.cpp TargetTest.cpp ThreadPoolTest.cpp UpdateTest.cpp
+  ${PROJECT_SOURCE_DIR}/runtime/launcher/NoCompiler.cpp)
 target_link_libraries(tilefuse-launcher-test PRIVATE tilefuse-launcher)
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(CUDA_INCLUDE_DIR)
   target_include_directories(tilefuse-launcher-test SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
 endif()
+
+# Debian has ROCm 5's headers, and Triton, which comes with PyTorch, carries those of ROCm 7.
+find_package(Python QUIET COMPONENTS Interpreter)
+find_path(SystemHip_INCLUDE_DIR hip/hip_runtime_api.h
+  HINTS ENV ROCM_PATH /opt/rocm PATH_SUFFIXES include)
+find_path(TritonHip_INCLUDE_DIR hip/hip_runtime_api.h
+  PATHS ${Python_SITEARCH}/triton/backends/amd/include NO_DEFAULT_PATH)
+foreach(copy SystemHip TritonHip)
+  if(NOT ${copy}_INCLUDE_DIR)
+    message(STATUS "${copy}'s headers were not found, so nothing is compared with them")
+    continue()
+  endif()
+  add_library(tilefuse-${copy} OBJECT HipHeaderTest.cpp)
+  target_compile_options(tilefuse-${copy} PRIVATE -O0)
+  target_compile_definitions(tilefuse-${copy} PRIVATE SUITE=${copy}Header)
+  target_include_directories(tilefuse-${copy} SYSTEM PRIVATE ${${copy}_INCLUDE_DIR})
+  target_link_libraries(tilefuse-${copy} PRIVATE tilefuse-fake-rocm GTest::gtest)
+  target_link_libraries(tilefuse-launcher-test PRIVATE tilefuse-${copy})
+endforeach()
 
 tilefuse_runtime_test(jit CacheTest.cpp GradientTest.cpp JitTest.cpp)
 target_compile_definitions(tilefuse-jit-test PRIVATE DRIVER="$<TARGET_FILE:tilefuse-driver>")

@@ -1,7 +1,6 @@
 // Compares the launcher's declarations with the CUDA Toolkit's.
 #include "runtime/launcher/CudaDriver.h"
-
-#include <gtest/gtest.h>
+#include "test/runtime/SameCalls.h"
 
 #if __has_include(<cuda.h>)
 #include <cuda.h>
@@ -13,33 +12,8 @@ using namespace tilefuse::runtime::cuda;
 
 namespace {
 
-/// Handles are opaque pointers, and enumerations are integers.
-template <typename Ours, typename Theirs>
-constexpr bool isPassedAlike() {
-  if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
-    using Pointee = std::remove_cv_t<std::remove_pointer_t<Ours>>;
-    if constexpr (std::is_void_v<Pointee>)
-      return true;
-    else
-      return isPassedAlike<Pointee, std::remove_pointer_t<Theirs>>();
-  } else {
-    return sizeof(Ours) == sizeof(Theirs) &&
-           std::is_pointer_v<Ours> == std::is_pointer_v<Theirs> &&
-           std::is_floating_point_v<Ours> == std::is_floating_point_v<Theirs>;
-  }
-}
-
-template <typename... Ours, typename... Theirs>
-constexpr bool isCalledAlike(Error (*)(Ours...), CUresult (*)(Theirs...)) {
-  return (isPassedAlike<Ours, Theirs>() && ...);
-}
-
-TEST(CudaHeader, Functions) {
-#define COMPARE(member, symbol, ...)                                           \
-  EXPECT_TRUE(isCalledAlike(decltype(Driver::member){}, decltype(&symbol){}))  \
-      << #symbol;
-  TILEFUSE_CUDA_FUNCTIONS(COMPARE)
-}
+TEST(CudaHeader, Functions){TILEFUSE_CUDA_FUNCTIONS(EXPECT_CALLED_ALIKE)
+                                TILEFUSE_GPU_FUNCTIONS(EXPECT_CALLED_ALIKE)}
 
 TEST(CudaHeader, Constants) {
   EXPECT_EQ(deviceMultiprocessorCount,
@@ -48,13 +22,16 @@ TEST(CudaHeader, Constants) {
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   EXPECT_EQ(deviceCapabilityMinor,
             CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  EXPECT_EQ(deviceMaxSharedBytes,
+            CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   EXPECT_EQ(kernelMaxDynamicSharedBytes,
             CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   EXPECT_EQ(kernelAllowsLargeClusters,
             CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
   EXPECT_EQ(jitErrorLog, CU_JIT_ERROR_LOG_BUFFER);
   EXPECT_EQ(jitErrorLogSize, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES);
-  EXPECT_EQ(captureModeRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
+  EXPECT_EQ(tilefuse::runtime::gpu::captureModeRelaxed,
+            CU_STREAM_CAPTURE_MODE_RELAXED);
   EXPECT_EQ(launchClusterDimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
   EXPECT_EQ(tensorMapUint8, CU_TENSOR_MAP_DATA_TYPE_UINT8);
   EXPECT_EQ(tensorMapUint16, CU_TENSOR_MAP_DATA_TYPE_UINT16);

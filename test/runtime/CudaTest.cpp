@@ -90,11 +90,8 @@ TEST_F(CudaTest, SaysWhyADeviceIsUnusable) {
   const char *target = nullptr;
   ASSERT_TRUE(succeeds(tilefuse_device_target(gpu, &target)));
   EXPECT_STREQ(target, "sm_90a");
-  moveTo({kDLCUDA, 2});
-  EXPECT_TRUE(isRefused("cuda:2 (Fake A100) has compute capability 8.0",
-                        TILEFUSE_UNAVAILABLE));
-  moveTo({kDLCUDA, 3});
-  EXPECT_TRUE(isRefused("there is no cuda:3", TILEFUSE_UNAVAILABLE));
+  moveTo({kDLCUDA, FakeCuda::Count});
+  EXPECT_TRUE(isRefused("there is no cuda:7", TILEFUSE_UNAVAILABLE));
   moveTo({kDLCUDA, -1});
   EXPECT_TRUE(isRefused("there is no cuda:-1", TILEFUSE_UNAVAILABLE));
 }

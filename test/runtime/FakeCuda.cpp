@@ -7,18 +7,31 @@
 #include <utility>
 
 using namespace tilefuse::runtime::cuda;
+using tilefuse::runtime::gpu::captureModeRelaxed,
+    tilefuse::runtime::gpu::Address;
 using tilefuse::runtime::test::FakeCuda;
 
 namespace {
 
 constexpr Error invalidValue = 1, invalidImage = 200, invalidContext = 201,
                 unsupported = 801, unsafeDuringCapture = 900;
-constexpr unsigned defaultSharedLimit = 48 * 1024, sharedLimit = 227 * 1024;
+constexpr unsigned defaultSharedLimit = 48 * 1024;
+
+struct Model {
+  const char *name;
+  int major, minor, sharedKiB;
+};
+
+constexpr Model models[FakeCuda::Count] = {
+    {"Fake H100", 9, 0, 227}, {"Fake H100", 9, 0, 227},
+    {"Fake A100", 8, 0, 163}, {"Fake L4", 8, 9, 99},
+    {"Fake T4", 7, 5, 64},    {"Fake X1", 15, 0, 128},
+    {"Fake H100", 9, 0, 227}};
 
 struct Kernel {
   std::string name;
   const struct Library *library;
-  unsigned sharedLimits[2] = {defaultSharedLimit, defaultSharedLimit};
+  unsigned sharedLimits[FakeCuda::Count] = {};
   unsigned clusterLimit = 8;
 };
 
@@ -49,7 +62,7 @@ std::vector<const FakeCuda::Context *> &FakeCuda::getContexts() {
 }
 
 const FakeCuda::Context *FakeCuda::getPrimaryContext(int device) {
-  static const Context contexts[] = {{0}, {1}, {2}};
+  static const Context contexts[] = {{0}, {1}, {2}, {3}, {4}, {5}, {6}};
   return &contexts[device];
 }
 
@@ -58,7 +71,10 @@ extern "C" {
 
 // A definition below that differs from the launcher's table does not compile.
 #define DECLARE(member, symbol, ...) Error symbol(__VA_ARGS__);
+#define DECLARE_SHARED(member, cuda, hip, ...)                                 \
+  DECLARE(member, cuda, __VA_ARGS__)
 TILEFUSE_CUDA_FUNCTIONS(DECLARE)
+TILEFUSE_GPU_FUNCTIONS(DECLARE_SHARED)
 
 Error cuInit(unsigned) { return 0; }
 Error cuDriverGetVersion(int *version) { return *version = 12080, 0; }
@@ -68,15 +84,19 @@ Error cuGetErrorString(Error error, const char **text) {
   return 0;
 }
 
-Error cuDeviceGetCount(int *count) { return *count = 3, 0; }
+Error cuDeviceGetCount(int *count) { return *count = FakeCuda::Count, 0; }
 Error cuDeviceGet(int *device, int ordinal) { return *device = ordinal, 0; }
 Error cuDeviceGetName(char *name, int size, int device) {
-  std::strncpy(name, device == 2 ? "Fake A100" : "Fake H100", size);
+  std::strncpy(name, models[device].name, size);
   return 0;
 }
 Error cuDeviceGetAttribute(int *value, int attribute, int device) {
   if (attribute == deviceCapabilityMajor)
-    *value = device == 2 ? 8 : 9;
+    *value = models[device].major;
+  else if (attribute == deviceCapabilityMinor)
+    *value = models[device].minor;
+  else if (attribute == deviceMaxSharedBytes)
+    *value = models[device].sharedKiB << 10;
   else
     *value = attribute == deviceMultiprocessorCount ? FakeCuda::processors : 0;
   return 0;
@@ -153,7 +173,7 @@ Error cuKernelSetAttribute(int attribute, int value, Handle handle,
   if (attribute == kernelAllowsLargeClusters)
     kernel.clusterLimit = value ? 16 : 8;
   else if (attribute == kernelMaxDynamicSharedBytes &&
-           std::cmp_less_equal(value, sharedLimit))
+           value <= models[device].sharedKiB << 10)
     kernel.sharedLimits[device] = value;
   else
     return invalidValue;
@@ -202,7 +222,8 @@ Error cuLaunchKernelEx(const LaunchConfig *config, Handle handle,
       cluster = config->attributes[i].value[0];
   if (config->grid[0] == 0 || config->grid[0] % cluster != 0 ||
       config->block[0] > 1024 || cluster > kernel.clusterLimit ||
-      config->sharedBytes > kernel.sharedLimits[getCurrent()->device])
+      config->sharedBytes > std::max(defaultSharedLimit,
+                                     kernel.sharedLimits[getCurrent()->device]))
     return invalidValue;
   if (fake.launchError != 0 || !fake.recording)
     return fake.launchError;

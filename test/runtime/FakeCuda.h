@@ -1,5 +1,5 @@
 // A stand-in for libcuda.so.1 that records what it is asked, and refuses what
-// the real driver documents as wrong. Devices 0 and 1 are Hopper, and 2 is not.
+// the real driver documents as wrong.
 #ifndef TILEFUSE_TEST_RUNTIME_FAKECUDA_H
 #define TILEFUSE_TEST_RUNTIME_FAKECUDA_H
 
@@ -11,6 +11,10 @@ namespace tilefuse::runtime::test {
 
 struct FakeCuda {
   static constexpr int processors = 132;
+
+  /// The ordinals. Only forked children use the last, since the launcher
+  /// chooses a device's targets once.
+  enum Device { H100, SecondH100, A100, L4, T4, Future, UnusedH100, Count };
 
   struct Context {
     int device;

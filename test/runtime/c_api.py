@@ -8,6 +8,8 @@ import tilefuse
 import torch
 
 PACKAGE = Path(tilefuse.__file__).parent
+# ROCm's PyTorch calls its devices "cuda" too.
+GPU = 10 if torch.version.hip else 2
 TYPES = {torch.float32: (2, 32), torch.bfloat16: (4, 16), torch.int32: (0, 32)}
 
 
@@ -51,7 +53,7 @@ def array(element, items):
 
 
 def describe(tensor):
-    device = Device(2, tensor.device.index) if tensor.is_cuda else Device(1, 0)
+    device = Device(GPU, tensor.device.index) if tensor.is_cuda else Device(1, 0)
     layout = array(c.c_int64, tensor.shape), array(c.c_int64, tensor.stride())
     described = Tensor(tensor.data_ptr(), device, tensor.dim(), *TYPES[tensor.dtype], 1, *layout)
     return c.pointer(described)
@@ -79,6 +81,11 @@ class Library:
     def check(self, name, *arguments):
         if getattr(self.native, f"tilefuse_{name}")(*arguments) != 0:
             raise RuntimeError(self.native.tilefuse_last_error().decode())
+
+    def get_target(self, device):
+        target = c.c_char_p()
+        self.check("device_target", device, c.byref(target))
+        return target.value.decode()
 
 
 class Function:

@@ -1,21 +1,25 @@
 """Both C libraries on real devices: streams, contexts, CUDA graphs, bundles and workspace."""
 
 import ctypes
+import ctypes.util
 import json
+import os
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import torch
-from c_api import Device, Function, Library, make_call, run_driver
+from c_api import GPU, PACKAGE, Device, Function, Library, make_call, run_driver
 from torch.nn import functional
 
 INPUTS = Path(__file__).parent / "Inputs"
 TWO_STEPS = INPUTS / "two_steps.mlir"
 EXAMPLES = sorted((Path(__file__).parents[2] / "docs/examples").glob("*.mlir"))
 GPUS = torch.cuda.device_count()
-GPU_MARKS = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs an NVIDIA GPU")]
+GPU_MARKS = [pytest.mark.gpu, pytest.mark.skipif(not GPUS, reason="needs a GPU")]
+nvidia_only = pytest.mark.skipif(bool(torch.version.hip), reason="needs an NVIDIA GPU")
 on_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=GPU_MARKS)])
 on_all = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU_MARKS)])
 
@@ -23,8 +27,8 @@ on_all = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GP
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
     path = tmp_path_factory.mktemp("bundle") / "two_steps.bundle"
-    targets = ["--target", "host", "--target", "sm_90a"]
-    run_driver("compile", TWO_STEPS, *targets, "--emit", "bundle", "-o", path)
+    gpu = Library("tilefuse_launcher").get_target(Device(GPU, 0)) if GPUS else "sm_90a"
+    run_driver("compile", TWO_STEPS, "--target", f"host,{gpu}", "--emit", "bundle", "-o", path)
     return path
 
 
@@ -110,6 +114,7 @@ def test_threads_that_have_no_context(function, device):
 
 
 @on_gpu
+@nvidia_only
 def test_context_of_the_callers_own(function, device):
     driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
     case = Case(function, device)
@@ -127,7 +132,7 @@ def test_context_of_the_callers_own(function, device):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(GPUS < 2, reason="needs two NVIDIA GPUs")
+@pytest.mark.skipif(GPUS < 2, reason="needs two GPUs")
 def test_device_that_is_not_current(function):
     case = Case(function, "cuda:1")
     function.launch(case.call())
@@ -136,6 +141,19 @@ def test_device_that_is_not_current(function):
 
 
 @on_gpu
+@nvidia_only
+@pytest.mark.skipif("TILEFUSE_TARGET" in os.environ, reason="the target is forced")
+def test_bundle_for_ampere_runs_on_every_later_chip(device, tmp_path):
+    run_driver("compile", TWO_STEPS, "--target", "sm_80,sm_86", "-o", tmp_path / "old.bundle")
+    function = Function(tmp_path / "old.bundle")
+    case = Case(function, device)
+    function.launch(case.call())
+    case.check()
+    function.close()
+
+
+@on_gpu
+@nvidia_only
 def test_driver_compiles_ptx_without_ptxas(device, monkeypatch):
     monkeypatch.setenv("TILEFUSE_PTXAS", "none")
     function = Function(TWO_STEPS)
@@ -145,11 +163,19 @@ def test_driver_compiles_ptx_without_ptxas(device, monkeypatch):
     function.close()
 
 
-@pytest.mark.skipif(GPUS > 0, reason="needs a machine without an NVIDIA GPU")
-def test_missing_gpu_is_an_ordinary_error():
-    target = ctypes.c_char_p()
-    with pytest.raises(RuntimeError, match="NVIDIA"):
-        Library("tilefuse_launcher").check("device_target", Device(2, 0), ctypes.byref(target))
+@pytest.mark.skipif(GPUS > 0, reason="needs a machine without a GPU")
+@pytest.mark.parametrize(("kind", "vendor"), [(2, "NVIDIA"), (10, "AMD")])
+def test_missing_gpu_is_an_ordinary_error(kind, vendor):
+    with pytest.raises(RuntimeError, match=vendor):
+        Library("tilefuse_launcher").get_target(Device(kind, 0))
+
+
+@pytest.mark.skipif(Path("/dev/kfd").exists(), reason="needs a machine without an AMD GPU")
+def test_real_hip_that_the_process_has_loaded_finds_no_device():
+    hip = ctypes.util.find_library("amdhip64") or pytest.skip("needs libamdhip64")
+    command = [PACKAGE / "bin/tilefuse", "info"]
+    info = subprocess.check_output(command, env={**os.environ, "LD_PRELOAD": hip}, text=True)
+    assert re.search(r"rocm +cannot be used: the AMD runtime finds no device", info)
 
 
 def test_bundle_of_format_1_still_runs():

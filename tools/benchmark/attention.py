@@ -34,6 +34,8 @@ BACKENDS = {
     "flash2": SDPBackend.FLASH_ATTENTION,
     "eager": SDPBackend.FLASH_ATTENTION,
 }
+# ROCm has no cuDNN.
+LIBRARIES = ("flash2",) if torch.version.hip else ("cudnn", "flash2")
 # Checking every row would cost far more than the timing. A prime meets every place in a tile.
 CHECKED_ROW_STEP = 31
 # A single row of a gradient may be zero, and so have no relative error.
@@ -53,7 +55,7 @@ class Attention(Case):
     def peers(self) -> Sequence[str]:
         if self.device == "cpu":
             return ("eager",)
-        libraries = ("cudnn", "flash2") if self.variant in (NONE, CAUSAL) else ("flex",)
+        libraries = LIBRARIES if self.variant in (NONE, CAUSAL) else ("flex",)
         return (*libraries, DETERMINISTIC) if self.backward else libraries
 
     @property

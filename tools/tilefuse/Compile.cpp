@@ -3,6 +3,8 @@
 #include "codegen/Compiler.h"
 #include "runtime/jit/Bundler.h"
 #include "runtime/jit/DeviceAccess.h"
+#include "runtime/launcher/GpuDevice.h"
+#include "runtime/launcher/Targets.h"
 #include "tools/tilefuse/Commands.h"
 #include "tools/tilefuse/Files.h"
 #include "tools/tilefuse/GradientFlags.h"
@@ -45,10 +47,15 @@ static Expected<std::vector<std::string>>
 chooseTargets(const CommandLine &line) {
   std::vector<std::string> known = Compiler::getTargets();
   std::vector<std::string> targets;
-  for (StringRef list : line.getAll("--target")) {
-    for (StringRef target : split(list, ',')) {
+  std::vector<std::string> lists = line.getAll("--target");
+  if (std::string forced = runtime::getForcedTarget();
+      lists.empty() && !forced.empty())
+    lists.push_back(forced);
+  for (StringRef list : lists) {
+    for (StringRef written : split(list, ',')) {
+      StringRef target = runtime::dropFeatures(written);
       if (!is_contained(known, target))
-        return unknownChoice("target", target, known);
+        return unknownChoice("target", written, known);
       if (!is_contained(targets, target))
         targets.push_back(target.str());
     }
@@ -246,7 +253,7 @@ Command driver::getCompileCommand() {
           {{"--target", "TARGET",
             "What to compile for; 'tilefuse info' lists them.\n"
             "Repeat it for a plan or bundle of several.\n"
-            "Default: the target of the best device.",
+            "Default: TILEFUSE_TARGET, else the best device's.",
             /*repeats=*/true},
            {"--emit", "FORM",
             "fuse    the graph, decomposed and simplified\n"

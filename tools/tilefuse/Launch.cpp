@@ -1,5 +1,7 @@
 #include "tools/tilefuse/Launch.h"
 
+#include "runtime/launcher/ElementType.h"
+
 #include "llvm/ADT/STLExtras.h"
 
 #include <array>
@@ -15,20 +17,12 @@ Error driver::toError(tilefuse_status status) {
 }
 
 static DLDataType toDataType(const ElementType &type) {
-  // DLPack 0.6 has no name for it.
-  constexpr uint8_t boolCode = 6;
-  uint8_t code = type.isFloat() ? kDLFloat : kDLInt;
-  if (type == ElementType::bf16)
-    code = kDLBfloat;
-  if (type == ElementType::i1)
-    code = boolCode;
-  return {code, static_cast<uint8_t>(8 * type.getBytes()), /*lanes=*/1};
+  return runtime::parseElementType(type.name).value_or(DLDataType{});
 }
 
 static const ElementType &fromDataType(DLDataType dataType) {
   return **find_if(ElementType::getAll(), [&](const ElementType *type) {
-    DLDataType candidate = toDataType(*type);
-    return candidate.code == dataType.code && candidate.bits == dataType.bits;
+    return runtime::isSameType(toDataType(*type), dataType);
   });
 }
 
@@ -85,9 +79,13 @@ Error Launch::addResults() {
   ArrayRef<int64_t> remaining = extents;
   for (size_t index = 0; index < count; ++index) {
     const tilefuse_parameter &result = *tilefuse_result_at(function, index);
-    Expected<Tensor> poison = Tensor::create(fromDataType(result.dtype),
-                                             remaining.take_front(result.rank));
+    ArrayRef<int64_t> shape = remaining.take_front(result.rank);
     remaining = remaining.drop_front(result.rank);
+    if (result.updates >= 0) {
+      results.push_back(arguments[result.updates].as.tensor);
+      continue;
+    }
+    Expected<Tensor> poison = Tensor::create(fromDataType(result.dtype), shape);
     if (!poison)
       return poison.takeError();
     fill(poison->getBytes(), '\xff');
@@ -142,8 +140,11 @@ Expected<std::vector<Tensor>> Launch::run() {
   if (Error error = timeBatch(1).takeError())
     return error;
   std::vector<Tensor> downloaded;
-  for (const DeviceTensor &result :
-       drop_begin(tensors, tensors.size() - results.size())) {
+  for (const DLTensor *view : results) {
+    const DeviceTensor &result =
+        *find_if(tensors, [&](const DeviceTensor &placed) {
+          return &placed.view == view;
+        });
     Expected<Tensor> tensor = Tensor::create(*result.type, result.shape);
     if (!tensor)
       return tensor.takeError();

@@ -25,7 +25,8 @@ public:
   /// Runs once, and waits for the results.
   llvm::Expected<std::vector<Tensor>> run();
 
-  /// The median seconds of one run, among many in a row.
+  /// The median seconds of one run, among many in a row. Each sees what the
+  /// last one left in the arguments that it updates.
   llvm::Expected<double> time();
 
 private:
@@ -47,7 +48,7 @@ private:
 
   const tilefuse_function *function;
   DLDevice device;
-  /// The call points into these, so they must not move. The results come last.
+  /// The call points into these, so they must not move.
   std::deque<DeviceTensor> tensors;
   std::vector<tilefuse_value> arguments;
   std::vector<const DLTensor *> results;

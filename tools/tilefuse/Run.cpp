@@ -1,6 +1,7 @@
 // tilefuse run
 
 #include "dialect/fuse/Graph.h"
+#include "runtime/launcher/GpuDevice.h"
 #include "tools/tilefuse/Backward.h"
 #include "tools/tilefuse/Check.h"
 #include "tools/tilefuse/Commands.h"
@@ -64,6 +65,12 @@ static Expected<DeviceInfo> chooseDevice(const CommandLine &line) {
            wanted == StringRef(device.id).split(':').first ||
            wanted.split(':').first == device.id;
   };
+  // The flag forces a target just as the variable does.
+  if (std::optional<StringRef> flag = line.get("--target"))
+    setenv("TILEFUSE_TARGET", flag->str().c_str(), /*overwrite=*/1);
+  const std::string target = line.has("--target") || !line.has("--device")
+                                 ? runtime::getForcedTarget()
+                                 : "";
   std::vector<std::string> ids;
   std::string problems;
   for (const DeviceInfo &device : listDevices()) {
@@ -72,15 +79,15 @@ static Expected<DeviceInfo> chooseDevice(const CommandLine &line) {
       continue;
     if (device.target.empty())
       problems += "\n  " + device.id + " cannot be used: " + device.problem;
-    else if (line.get("--target").value_or(device.target) != device.target)
+    else if (!target.empty() && target != device.target)
       problems += "\n  " + device.id + " runs the target " + device.target;
     else
       return device;
   }
   if (problems.empty())
     return unknownChoice("device", *line.get("--device"), ids);
-  std::string wanted = line.has("--target")
-                           ? "runs the target " + line.get("--target")->str()
+  std::string wanted = !target.empty()
+                           ? "runs the target " + target
                            : "matches '" + line.get("--device")->str() + "'";
   return createStringError("no usable device " + wanted + problems);
 }
@@ -328,8 +335,10 @@ Command driver::getRunCommand() {
             "[NAME=]FILE.npy for one. Repeat as needed.",
             /*repeats=*/true, "-o"},
            {"--function", "NAME", "Which function, if the file has several."},
-           {"--device", "DEVICE", "cpu, cuda:0, ... Default: the best one."},
-           {"--target", "TARGET", "Use the best device that runs this target."},
+           {"--device", "DEVICE",
+            "cpu, cuda:0, rocm:0, ... Default: the best one."},
+           {"--target", "TARGET",
+            "Run this target, on the best device that can."},
            {"--check", "",
             "Compare with a float64 interpreter of the graph,\n"
             "and fail if a result is wrong."},

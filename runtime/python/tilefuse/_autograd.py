@@ -39,8 +39,8 @@ class _Pair:
         self.name = signature.name
         self.result_count = len(signature.results)
         *_, arguments, results = raw[1]
-        self.sources = [(role, origin) for *_, role, origin in arguments]
-        self.destinations = [origin for *_, origin in results]
+        self.sources = [(role, origin) for *_, role, origin, _ in arguments]
+        self.destinations = [origin for *_, origin, _ in results]
 
     def gather(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """The backward function's arguments, with None for each incoming gradient."""

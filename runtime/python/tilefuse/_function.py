@@ -111,6 +111,8 @@ class Function:
             return framework.call(like, arguments, out, launch)
         if out is not None:
             raise signature.error("out cannot be used while an argument requires a gradient")
+        if signature.updated_positions:
+            raise signature.error("a function that updates in place has no gradient; use no_grad")
         results: tuple[Any, ...] = self._autograd.call(like, arguments, launch)
         return results
 

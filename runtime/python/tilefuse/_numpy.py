@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 from ._framework import Framework
 
+_ML_DTYPES = ("bfloat16", "float8_")
+
 
 def _is_addressable(array: NDArray[Any]) -> bool:
     """Whether DLPack can describe it: it has no other byte order and no part strides."""
@@ -26,12 +28,12 @@ class NumPy(Framework):
             array = self._check(self.signature.argument_label(position), arguments[position])
             if not _is_addressable(array):
                 accepted[position] = array.astype(array.dtype.newbyteorder("="), order="C")
-        for index, value in enumerate(out or ()):
-            array = self._check(f"out[{index}]", value)
+        for label, value in self.signature.list_written(arguments, out):
+            array = self._check(label, value)
             if not array.flags.writeable:
-                raise self.signature.error(f"out[{index}] is read-only")
+                raise self.signature.error(f"{label} is read-only")
             if not _is_addressable(array):
-                raise self.signature.error(f"out[{index}] is unaligned or byte-swapped")
+                raise self.signature.error(f"{label} is unaligned or byte-swapped")
         self.use_threads(0)
         return tuple(accepted)
 
@@ -47,6 +49,6 @@ class NumPy(Framework):
     def _check(self, label: str, array: object) -> NDArray[Any]:
         if not isinstance(array, np.ndarray):
             raise self.signature.wrong_kind(label, "a numpy.ndarray", array)
-        if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        if array.dtype.kind not in "biuf" and not array.dtype.name.startswith(_ML_DTYPES):
             raise self.signature.error(f"{label}: expected real numbers, got {array.dtype}")
         return array

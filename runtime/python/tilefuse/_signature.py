@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import ArgumentError
 
 if TYPE_CHECKING:
     from ._native import RawFunction, RawParameter
 
-_DLPACK_KINDS = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool"}
+_DLPACK_KINDS = {
+    0: "int{}",
+    1: "uint{}",
+    2: "float{}",
+    4: "bfloat{}",
+    6: "bool",
+    10: "float8_e4m3fn",
+    11: "float8_e4m3fnuz",
+    12: "float8_e5m2",
+    13: "float8_e5m2fnuz",
+}
 
 
 class Parameter(NamedTuple):
@@ -20,6 +30,8 @@ class Parameter(NamedTuple):
     """The element type as PyTorch and NumPy name it, such as "bfloat16"."""
     shape: tuple[int | None, ...] | None
     """The extents, with None for those given at run time. None for a scalar."""
+    updates: int | None = None
+    """For a result, the position of the argument that it overwrites in place."""
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -29,9 +41,11 @@ class Parameter(NamedTuple):
 
 
 def _read_parameter(raw: RawParameter) -> Parameter:
-    name, code, bits, extents, _, _ = raw
+    name, code, bits, extents, _, _, updates = raw
     shape = None if extents is None else tuple(None if size < 0 else size for size in extents)
-    return Parameter(name, _DLPACK_KINDS[code].format(bits), shape)
+    return Parameter(
+        name, _DLPACK_KINDS[code].format(bits), shape, None if updates < 0 else updates
+    )
 
 
 class Signature:
@@ -50,6 +64,7 @@ class Signature:
             "t" if p.shape is not None else "f" if "float" in p.dtype else "i"
             for p in self.arguments
         )
+        self.updated_positions = [p.updates for p in self.results if p.updates is not None]
 
     def error(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self.name}: {message}")
@@ -61,6 +76,18 @@ class Signature:
 
     def argument_label(self, position: int) -> str:
         return f"argument '{self.arguments[position].name}'"
+
+    def list_written(
+        self, arguments: tuple[Any, ...], out: tuple[Any, ...] | None
+    ) -> list[tuple[str, Any]]:
+        """The caller's tensors that a call overwrites, each with its label."""
+        return [
+            *(
+                (f"the updated {self.argument_label(i)}", arguments[i])
+                for i in self.updated_positions
+            ),
+            *((f"out[{index}]", tensor) for index, tensor in enumerate(out or ())),
+        ]
 
     def bind(self, positional: tuple[object, ...], named: dict[str, object]) -> tuple[object, ...]:
         """Puts all arguments in the declared order."""

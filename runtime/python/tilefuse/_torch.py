@@ -49,13 +49,14 @@ class Torch(Framework):
             tensor = arguments[position]
             if not isinstance(tensor, torch.Tensor) or tensor.is_neg() or may_be_dual:
                 self._check(self.signature.argument_label(position), tensor)
-        if out is not None:
-            for index, tensor in enumerate(out):
-                self._check(f"out[{index}]", tensor)
+        if out is not None or self.signature.updated_positions:
+            written = self.signature.list_written(arguments, out)
+            for label, tensor in written:
+                self._check(label, tensor)
                 if tensor.requires_grad and torch.is_grad_enabled():
-                    raise self.signature.error(f"out[{index}] must not require a gradient")
+                    raise self.signature.error(f"{label} must not require a gradient")
             # Lets autograd notice if it had saved the old values.
-            torch.autograd.graph.increment_version(out)
+            torch.autograd.graph.increment_version([tensor for _, tensor in written])
         return arguments
 
     def call(

@@ -65,7 +65,10 @@ def test_compile_takes_a_path(tmp_path, x, kind):
 
 def test_functions_describe_themselves(module):
     assert [function.name for function in module] == ["scale", "add_and_compare", "fill", "negate"]
-    assert module.scale.arguments == (("x", "float32", (None, 8)), ("factor", "float32", None))
+    assert module.scale.arguments == (
+        tilefuse.Parameter("x", "float32", (None, 8)),
+        tilefuse.Parameter("factor", "float32", None),
+    )
     assert [result.dtype for result in module.add_and_compare.results] == ["float32", "bool"]
     assert "scale(x: float32[?, 8], factor: float32)" in repr(module.scale)
     assert "negate" in dir(module)

@@ -1,0 +1,69 @@
+"""Results that overwrite an argument."""
+
+import numpy as np
+import pytest
+import tilefuse
+import torch
+
+SOURCE = """
+!rows = tensor<?x8xf32>
+func.func @add(%x: !rows, %total: !rows) -> (!rows, !rows {fuse.updates = "total"}) {
+  %sum = arith.addf %x, %total : !rows
+  %square = arith.mulf %sum, %sum : !rows
+  return %square, %sum : !rows, !rows
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def add():
+    return tilefuse.compile(SOURCE).add
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_result_is_the_argument(add, library):
+    assert [result.updates for result in add.results] == [None, 1]
+    x, buffer = (library.ones((3, width), dtype=library.float32) for width in (8, 16))
+    total = buffer[:, ::2]
+    for expected in (2, 3):
+        square, same = add(x, total)
+        assert same is total
+        assert (total == expected).all()
+        assert (square == expected**2).all()
+    assert (buffer[:, 1::2] == 1).all()
+
+
+def test_out_names_the_argument_itself(add):
+    x, total, square = torch.ones(3, 3, 8)
+    add(x, total, out=(square, total))
+    assert (square == 4).all()
+    with pytest.raises(tilefuse.ArgumentError, match="the same tensor as argument 'total'"):
+        add(x, total, out=(square, torch.empty(3, 8)))
+    assert (total == 2).all()
+
+
+def test_refuses_memory_that_it_cannot_update(add):
+    x = np.ones((3, 8), np.float32)
+    for total, message in [
+        (x, "overlaps argument 'x'"),
+        (np.broadcast_to(x[0], (3, 8)), "updated argument 'total' is read-only"),
+        (x.astype(">f4"), "updated argument 'total' is unaligned or byte-swapped"),
+    ]:
+        with pytest.raises(tilefuse.ArgumentError, match=message):
+            add(x, total)
+        assert (total == 1).all()
+    with pytest.raises(tilefuse.ArgumentError, match="elements that do not overlap"):
+        add(torch.ones(3, 8), torch.ones(8).expand(3, 8))
+
+
+def test_autograd_notices_the_update(add):
+    weight, total = torch.ones(3, 8, requires_grad=True), torch.ones(3, 8)
+    with pytest.raises(tilefuse.ArgumentError, match="in place has no gradient"):
+        add(weight, total)
+    with pytest.raises(tilefuse.ArgumentError, match="'total' must not require a gradient"):
+        add(total, weight)
+    loss = (weight * total).sum()
+    with torch.no_grad():
+        add(weight, total)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

@@ -1,5 +1,6 @@
 #include "codegen/Scalar.h"
 
+#include "codegen/math/Float8.h"
 #include "codegen/math/Functions.h"
 #include "codegen/math/Integer.h"
 
@@ -13,11 +14,20 @@ namespace math = mlir::math;
 
 namespace tilefuse {
 
+/// Null unless `type` is or holds an 8-bit float.
+static const fltSemantics *getFloat8Format(mlir::Type type) {
+  type = mlir::getElementTypeOrSelf(type);
+  return isa<mlir::Float8E4M3FNType, mlir::Float8E5M2Type,
+             mlir::Float8E4M3FNUZType, mlir::Float8E5M2FNUZType>(type)
+             ? &cast<mlir::FloatType>(type).getFloatSemantics()
+             : nullptr;
+}
+
 Type *convertScalarType(mlir::Type type, LLVMContext &context) {
   type = mlir::getElementTypeOrSelf(type);
   if (type.isIndex())
     return Type::getInt64Ty(context);
-  if (type.isInteger())
+  if (type.isInteger() || getFloat8Format(type))
     return Type::getIntNTy(context, type.getIntOrFloatBitWidth());
   if (type.isF16() || type.isBF16() || type.isF32() || type.isF64())
     return Type::getFloatingPointTy(
@@ -115,6 +125,8 @@ Value *ScalarEmitter::constant(mlir::Attribute scalarOrSplat) {
   auto real = dyn_cast<mlir::FloatAttr>(scalarOrSplat);
   if (!real || !convertScalarType(real.getType(), builder.getContext()))
     return nullptr;
+  if (getFloat8Format(real.getType()))
+    return builder.getInt(real.getValue().bitcastToAPInt());
   return ConstantFP::get(builder.getContext(), real.getValue());
 }
 
@@ -169,6 +181,18 @@ Value *ScalarEmitter::emitCast(mlir::Operation *op, Value *operand) {
     if (truncation.getRoundingmode().value_or(nearest) != nearest)
       return nullptr;
   }
+  const fltSemantics *from = getFloat8Format(op->getOperand(0).getType());
+  const fltSemantics *to = getFloat8Format(op->getResult(0).getType());
+  if (from && isa<arith::ExtFOp>(op))
+    return convertFloat(widenFloat8(builder, unit, operand, *from), type);
+  if (to && isa<arith::TruncFOp>(op)) {
+    Value *single = elementType(operand)->isDoubleTy()
+                        ? roundToOdd({builder, unit, operand})
+                        : widen(operand);
+    return narrowToFloat8({builder, unit, single}, *to);
+  }
+  if (from || to)
+    return nullptr;
   if (isa<arith::ExtFOp, arith::TruncFOp>(op))
     return convertFloat(operand, type);
 
@@ -352,6 +376,8 @@ Value *ScalarEmitter::emit(mlir::Operation *op, Operands operands) {
       return emitSelect(operands[0], operands[1], operands[2]);
     if (isa<mlir::CastOpInterface>(op))
       return emitCast(op, operands.front());
+    if (getFloat8Format(op->getOperand(0).getType()))
+      return nullptr;
     if (operands.front()->getType()->isFPOrFPVectorTy())
       return emitFloat(op, operands);
     return emitIntegerOp(builder, op, operands);

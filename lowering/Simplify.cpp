@@ -27,6 +27,9 @@ using namespace tilefuse;
 static Value foldScalarConstants(Operation *op) {
   if (!fuse::isElementwise(op) || !op->getResult(0).getType().isIntOrFloat())
     return {};
+  // Upstream would keep an infinity where a kernel saturates.
+  if (fuse::isFloat8(op->getResult(0).getType()))
+    return {};
   SmallVector<Attribute> operands;
   for (Value operand : op->getOperands())
     if (!matchPattern(operand, m_Constant(&operands.emplace_back())))
@@ -45,9 +48,11 @@ static Value foldScalarConstants(Operation *op) {
 }
 
 /// Widening and narrowing back is exact. The other order rounds, and stays.
+/// So does a trip from 8 bits, whose infinities come back finite.
 static Value foldRoundTrip(arith::TruncFOp op) {
   auto widened = op.getIn().getDefiningOp<arith::ExtFOp>();
-  if (widened && widened.getIn().getType() == op.getType())
+  if (widened && widened.getIn().getType() == op.getType() &&
+      !fuse::isFloat8(op.getType()))
     return widened.getIn();
   return {};
 }

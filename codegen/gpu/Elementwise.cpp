@@ -5,15 +5,22 @@
 #include "llvm/IR/PatternMatch.h"
 #include "llvm/Support/SaveAndRestore.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace tilefuse;
 
-/// Chips compute these on two 16-bit floats at once.
-static bool worksInPairs(Operation *op) {
-  return isa<arith::TruncFOp, arith::AddFOp, arith::SubFOp, arith::MulFOp>(
-             op) &&
-         tile::elementOf(op->getResult(0).getType()).getIntOrFloatBitWidth() ==
-             16;
+/// How many elements of `op` chips compute at once: a register's worth of
+/// narrow floats.
+static int64_t getPackedElements(Operation *op) {
+  auto getBits = [](Value value) {
+    return tile::elementOf(value.getType()).getIntOrFloatBitWidth();
+  };
+  if (isa<arith::ExtFOp>(op))
+    return getBits(op->getOperand(0)) == 8 ? 4 : 1;
+  if (!isa<arith::TruncFOp, arith::AddFOp, arith::SubFOp, arith::MulFOp>(op))
+    return 1;
+  return std::max(32 / getBits(op->getResult(0)), 1U);
 }
 
 /// A thread's indices differ by constants. Keeping the constant outermost
@@ -56,16 +63,17 @@ LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
     t.set(op->getResult(0), extendPairs(t, t.get(op->getOperand(0))));
     return success();
   }
-  int64_t step = count % 2 == 0 && worksInPairs(op) ? 2 : 1;
+  int64_t step = std::gcd(count, getPackedElements(op));
   Registers results;
   for (int64_t reg = 0; reg < count; reg += step) {
     Registers operands;
     for (Value operand : op->getOperands()) {
       const Registers &all = t.get(operand);
       llvm::Value *value = all[reg % all.size()];
-      if (step == 2)
-        value = t.b.CreateInsertElement(t.b.CreateVectorSplat(2, value),
-                                        all[reg + 1], 1);
+      if (step > 1)
+        value = t.b.CreateVectorSplat(step, value);
+      for (int64_t part = 1; part < step; ++part)
+        value = t.b.CreateInsertElement(value, all[reg + part], part);
       operands.push_back(value);
     }
     llvm::Value *result =
@@ -74,9 +82,9 @@ LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
             : t.scalars.emit(op, operands);
     if (!result)
       return failure();
-    for (int64_t half = 0; half < step; ++half)
-      results.push_back(step == 2 ? t.b.CreateExtractElement(result, half)
-                                  : result);
+    for (int64_t part = 0; part < step; ++part)
+      results.push_back(step > 1 ? t.b.CreateExtractElement(result, part)
+                                 : result);
   }
   t.set(op->getResult(0), results);
   return success();

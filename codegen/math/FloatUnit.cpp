@@ -9,6 +9,11 @@ using namespace llvm;
 
 namespace tilefuse {
 
+static FloatUnit withFloat8(FloatUnit unit, FloatUnit::Float8 float8) {
+  unit.float8 = float8;
+  return unit;
+}
+
 const FloatUnit &FloatUnit::of(const tile::Chip &chip) {
   static const FloatUnit host;
   static const FloatUnit nvptx = {
@@ -30,13 +35,18 @@ const FloatUnit &FloatUnit::of(const tile::Chip &chip) {
                                    .quickLog2 = Intrinsic::amdgcn_log,
                                    .quickReciprocal = Intrinsic::amdgcn_rcp,
                                    .quickRsqrt = Intrinsic::amdgcn_rsq};
+  static const FloatUnit ada = withFloat8(nvptx, Float8::Nvptx);
+  static const FloatUnit cdna3 = withFloat8(amdgpu, Float8::AmdgpuFnuz);
+  static const FloatUnit cdna4 = withFloat8(amdgpu, Float8::Amdgpu);
   switch (chip.backend) {
   case tile::Chip::Backend::Host:
     return host;
   case tile::Chip::Backend::Nvptx:
-    return nvptx;
+    return chip.name.compare_numeric("sm_89") >= 0 ? ada : nvptx;
   case tile::Chip::Backend::Amdgpu:
-    return amdgpu;
+    if (chip.name == "gfx950" || chip.name.starts_with("gfx12"))
+      return cdna4;
+    return chip.name == "gfx942" ? cdna3 : amdgpu;
   }
   llvm_unreachable("unknown back end");
 }

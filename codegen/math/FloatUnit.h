@@ -21,6 +21,11 @@ struct FloatUnit {
   /// Whether a maximum that passes NaN on is one instruction.
   bool hasStrictMaximum = false;
 
+  /// The instructions that convert pairs of 8-bit floats. Each set knows only
+  /// the two formats with a negative zero, or only the two without.
+  enum class Float8 : uint8_t { None, Nvptx, Amdgpu, AmdgpuFnuz };
+  Float8 float8 = Float8::None;
+
   // Instructions on one f32, or `not_intrinsic` where there is none.
 
   /// Within 2 ulp, subnormals included.

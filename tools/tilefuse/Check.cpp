@@ -159,7 +159,7 @@ static Verdict compareFloats(const Comparison &comparison) {
     return {true, "exact"};
 
   // Below the smallest normal number, rounding errors stop shrinking.
-  double smallest = std::ldexp(1, 1 - comparison.actual.getType().maxExponent);
+  double smallest = comparison.actual.getType().getSmallestNormal();
   double typical = std::max(size.getRms(), smallest);
   for (size_t index = 0; index < count; ++index) {
     double reference = comparison.reference.get(index).real;

@@ -1,6 +1,7 @@
 #include "tools/tilefuse/Tensor.h"
 
 #include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/APFloat.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <array>
@@ -24,10 +25,20 @@ const ElementType ElementType::f16{"f16", "f2", "F16", 16, 11, 15};
 const ElementType ElementType::bf16{"bf16", "V2", "BF16", 16, 8, 127};
 const ElementType ElementType::f32{"f32", "f4", "F32", 32, 24, 127};
 const ElementType ElementType::f64{"f64", "f8", "F64", 64, 53, 1023};
+// ml_dtypes saves these as a raw byte too, whose format is anyone's guess.
+const ElementType ElementType::e4m3{
+    "f8E4M3FN", "V1", "F8_E4M3", 8, 4, 8, &APFloat::Float8E4M3FN()};
+const ElementType ElementType::e5m2{
+    "f8E5M2", "V1", "F8_E5M2", 8, 3, 15, &APFloat::Float8E5M2()};
+const ElementType ElementType::e4m3Fnuz{
+    "f8E4M3FNUZ", "V1", "F8_E4M3FNUZ", 8, 4, 7, &APFloat::Float8E4M3FNUZ()};
+const ElementType ElementType::e5m2Fnuz{
+    "f8E5M2FNUZ", "V1", "F8_E5M2FNUZ", 8, 3, 15, &APFloat::Float8E5M2FNUZ()};
 
 ArrayRef<const ElementType *> ElementType::getAll() {
-  static constexpr std::array all = {&i1,  &i8,   &i16, &i32, &i64,
-                                     &f16, &bf16, &f32, &f64};
+  static constexpr std::array all = {&i1,   &i8,       &i16,     &i32, &i64,
+                                     &f16,  &bf16,     &f32,     &f64, &e4m3,
+                                     &e5m2, &e4m3Fnuz, &e5m2Fnuz};
   return all;
 }
 
@@ -36,12 +47,34 @@ const ElementType &ElementType::of(mlir::Type type) {
   if (element.isBF16())
     return bf16;
   return **find_if(getAll(), [&](const ElementType *candidate) {
+    if (candidate->format)
+      return candidate->format ==
+             &cast<mlir::FloatType>(element).getFloatSemantics();
     return candidate->isFloat() == element.isFloat() &&
            candidate->bits == element.getIntOrFloatBitWidth();
   });
 }
 
+static APFloat roundToFloat8(double value, const fltSemantics &format) {
+  if (std::isnan(value))
+    return APFloat::getAllOnesValue(format).isNaN()
+               ? APFloat(format, APInt(8, 0x7f))
+               : APFloat::getNaN(format);
+  double largest = APFloat::getLargest(format).convertToDouble();
+  APFloat number(std::clamp(value, -largest, largest));
+  bool isInexact = false;
+  number.convert(format, APFloat::rmNearestTiesToEven, &isInexact);
+  return number;
+}
+
+double ElementType::getSmallestNormal() const {
+  return format ? APFloat::getSmallestNormalized(*format).convertToDouble()
+                : std::ldexp(1, 1 - maxExponent);
+}
+
 double ElementType::round(double value) const {
+  if (format)
+    return roundToFloat8(value, *format).convertToDouble();
   if (*this == f32)
     return static_cast<float>(value);
   if (*this == f64 || value == 0 || !std::isfinite(value))
@@ -81,6 +114,8 @@ Number Tensor::get(size_t index) const {
     return {.integer = raw ? -1 : 0};
   if (!type->isFloat())
     return {.integer = SignExtend64(raw, type->bits)};
+  if (type->format)
+    return {APFloat(*type->format, APInt(8, raw)).convertToDouble()};
   if (*type == ElementType::f16)
     return {std::bit_cast<_Float16>(static_cast<uint16_t>(raw))};
   if (*type == ElementType::f64)
@@ -94,6 +129,10 @@ void Tensor::set(size_t index, Number value) {
   uint64_t raw = 0;
   if (!type->isFloat())
     raw = value.integer & maxUIntN(type->bits);
+  else if (type->format)
+    raw = roundToFloat8(value.real, *type->format)
+              .bitcastToAPInt()
+              .getZExtValue();
   else if (*type == ElementType::f16)
     raw = std::bit_cast<uint16_t>(static_cast<_Float16>(value.real));
   else if (*type == ElementType::f64)

@@ -10,6 +10,10 @@
 #include <string>
 #include <vector>
 
+namespace llvm {
+struct fltSemantics;
+} // namespace llvm
+
 namespace mlir {
 class Type;
 } // namespace mlir
@@ -28,8 +32,11 @@ struct ElementType {
   int precision = 0;
   /// Of the largest finite value.
   int maxExponent = 0;
+  /// Of an 8-bit float.
+  const llvm::fltSemantics *format = nullptr;
 
   static const ElementType i1, i8, i16, i32, i64, f16, bf16, f32, f64;
+  static const ElementType e4m3, e5m2, e4m3Fnuz, e5m2Fnuz;
   static llvm::ArrayRef<const ElementType *> getAll();
   /// That of a scalar or tensor type of a checked graph.
   static const ElementType &of(mlir::Type type);
@@ -37,8 +44,10 @@ struct ElementType {
   bool operator==(const ElementType &other) const { return this == &other; }
   bool isFloat() const { return precision != 0; }
   unsigned getBytes() const { return (bits + 7) / 8; }
-  /// To the nearest value of this float type, with ties to even.
+  /// To the nearest value of this float type, with ties to even. The
+  /// 8-bit ones saturate.
   double round(double value) const;
+  double getSmallestNormal() const;
 };
 
 /// One element. Integers are sign-extended, so a true i1 is -1.

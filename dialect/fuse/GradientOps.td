@@ -23,6 +23,8 @@ def Fuse_AttentionGradientOp : Fuse_InternalOp<"attention_gradient", [
     Fuse_FloatTensor:$output, Fuse_FloatTensor:$statistics,
     Fuse_FloatTensor:$output_gradient, Optional<Fuse_FloatTensor>:$lse_gradient,
     Optional<Fuse_Float>:$scale,
+    Optional<Fuse_CountTensor>:$query_offsets,
+    Optional<Fuse_CountTensor>:$key_offsets,
     Variadic<AnyTypeOf<[Fuse_FloatTensor, Fuse_Float]>>:$like,
     UnitAttr:$deterministic);
   let results = (outs

@@ -33,6 +33,7 @@ def Fuse_Scalar : AnyTypeOf<[Fuse_Float, Fuse_Float8, Fuse_Index, I1], "float or
 def Fuse_Tensor : RankedTensorOf<[Fuse_Scalar]>;
 def Fuse_FloatTensor : RankedTensorOf<[Fuse_Float]>;
 def Fuse_IndexTensor : RankedTensorOf<[Fuse_Index]>;
+def Fuse_CountTensor : RankedTensorOf<[I32]>;
 def Fuse_NumberTensor : RankedTensorOf<[Fuse_Float, Fuse_Index]>;
 
 def Fuse_Counter : AnyTypeOf<[I64, 0DTensorOf<[I64]>], "i64 or tensor<i64>">;
@@ -497,8 +498,9 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
     | `output` | batch, heads, query length, V dimension |
     | `lse` | batch, heads, query length |
 
-    - Query, key, value and output have one float type. The *score type*, which
-      `scale`, the score and `lse` have, is f64 for f64 and f32 otherwise.
+    - Query, key, value and output have one float type, but key and value may
+      both have one fp8 type instead. The *score type*, which `scale`, the score
+      and `lse` have, is f64 for f64 and f32 otherwise.
     - Both head dimensions are static, from 1 to 1024. The other sizes are below
       2^30.
     - The heads are a multiple of the key heads. Neighbouring query heads share
@@ -510,6 +512,21 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
       `lse`. A 16-bit output then rounds twice.
     - `dropout(0.1) seed(%seed : i64) offset(%step : i64)`, after those two,
       applies `fuse.dropout` to the probabilities, after the softmax.
+
+    These clauses, in any order before `scale`, describe sequences of different
+    lengths. [Serving](serving.md) explains them.
+
+    | Clause | Tensor | Meaning |
+    | --- | --- | --- |
+    | `query_offsets`, `key_offsets` | sequences + 1, i32 | That side is packed: its batch is 1, and a sequence runs from its offset to the next |
+    | `lengths` | sequences, i32 | Key and value are a cache, with this many tokens in use. The queries are the last of them |
+    | `table` | sequences, most pages, i32 | The cache is [pages, key heads, page size, dimension]. Needs `lengths` |
+    | `key_scale`, `value_scale` | no axes, or key heads; score type | Multiplies the stored keys or values |
+    | `deterministic` | | A sequence's bits do not depend on the rest of the batch |
+
+    `status tensor<?xi32>`, after the other result types, adds a result with one
+    number for each sequence: 0 if all is well, 1 for a length and 2 for a page
+    out of range, 3 for offsets that decrease or leave their tensor.
 
     Both regions are optional. `score(%score, %batch, %head, %query, %key)`
     yields a new score from the scaled one. `mask(%batch, %head, %query, %key)`
@@ -537,22 +554,36 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
     ```
   }];
   let arguments = !con((ins
-    Fuse_FloatTensor:$query, Fuse_FloatTensor:$key, Fuse_FloatTensor:$value,
+    Fuse_FloatTensor:$query, Fuse_Tensor:$key, Fuse_Tensor:$value,
+    Optional<Fuse_CountTensor>:$query_offsets, Optional<Fuse_CountTensor>:$key_offsets,
+    Optional<Fuse_CountTensor>:$lengths, Optional<Fuse_CountTensor>:$table,
+    Optional<Fuse_FloatTensor>:$key_scale, Optional<Fuse_FloatTensor>:$value_scale,
+    UnitAttr:$deterministic,
     Optional<Fuse_Float>:$scale, Optional<Fuse_FloatTensor>:$sinks),
     Fuse_DropoutArguments);
   // Passes alone add `statistics` and `weight`. The first is [batch, heads,
   // length, 2], for fuse.attention_gradient to read. The second takes positions
   // and yields a factor for each probability, after the softmax.
   let results = (outs Fuse_FloatTensor:$output, Optional<Fuse_FloatTensor>:$lse,
-                      Optional<Fuse_FloatTensor>:$statistics);
+                      Optional<Fuse_FloatTensor>:$statistics,
+                      Optional<Fuse_CountTensor>:$status);
   let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask,
                         MaxSizedRegion<1>:$weight);
   let assemblyFormat = !strconcat([{
-    $query `,` $key `,` $value (`scale` `(` $scale^ `:` type($scale) `)`)?
+    $query `,` $key `,` $value
+    oilist(`query_offsets` `(` $query_offsets `:` type($query_offsets) `)`
+         | `key_offsets` `(` $key_offsets `:` type($key_offsets) `)`
+         | `lengths` `(` $lengths `:` type($lengths) `)`
+         | `table` `(` $table `:` type($table) `)`
+         | `key_scale` `(` $key_scale `:` type($key_scale) `)`
+         | `value_scale` `(` $value_scale `:` type($value_scale) `)`
+         | `deterministic` $deterministic)
+    (`scale` `(` $scale^ `:` type($scale) `)`)?
     (`sinks` `(` $sinks^ `:` type($sinks) `)`)?
     (`dropout` `(` }], Fuse_Probability, "^ `)`)?", Fuse_SeedAndOffset, [{
     attr-dict `:` type($query) `,` type($key) `,` type($value) `->`
     type($output) (`,` type($lse)^)? (`statistics` type($statistics)^)?
+    (`status` type($status)^)?
     `` custom<AttentionRegions>($score, $mask, $weight, ref(type($query)))
   }]);
   let hasRegionVerifier = 1;

@@ -1,7 +1,7 @@
 #include "dialect/fuse/Sizes.h"
 
 #include "dialect/fuse/Graph.h"
-#include "dialect/fuse/Ops.h"
+#include "dialect/fuse/Sequences.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
@@ -124,8 +124,9 @@ private:
   void visitSequences(Value lengths, Value offsets, const Size &batch,
                       const Size &tokens);
   void visitAppend(AppendOp op);
-  /// Gives the batch, heads and length of the queries.
-  SizeList visitHeads(Value query, Value key, Value value);
+  /// Gives the number of sequences.
+  template <typename Op>
+  Size visitHeads(Op op);
   void visitAttention(AttentionOp op);
   void visitAttentionGradient(AttentionGradientOp op);
 
@@ -496,24 +497,52 @@ void SizeInference::visitAppend(AppendOp op) {
   define(op.getStatus(), sequences);
 }
 
-SizeList SizeInference::visitHeads(Value queries, Value keys, Value values) {
-  requireEqual(shapeOf(keys)[0], shapeOf(queries)[0]);
+template <typename Op>
+Size SizeInference::visitHeads(Op op) {
+  Value queries = op.getQuery(), keys = op.getKey();
+  SequenceOperands sequences(op);
+  auto count = [&](Value tensor, Value offsets) {
+    SizeList shape = shapeOf(tensor);
+    if (!offsets)
+      return shape[0];
+    visitSequences({}, offsets, shape[0], shape[2]);
+    return shapeOf(offsets)[0] - 1;
+  };
+  Size batch = count(queries, sequences.queryOffsets);
+  // Like that, one side of the equation stays a plain dimension.
+  if (sequences.keyOffsets) {
+    count(keys, sequences.keyOffsets);
+    requireEqual(shapeOf(sequences.keyOffsets)[0], batch + 1);
+  } else {
+    requireEqual(shapeOf(sequences.table ? sequences.table : keys)[0], batch);
+  }
+  if (sequences.lengths)
+    requireEqual(shapeOf(sequences.lengths)[0], batch);
   for (unsigned axis = 0; axis < 3; ++axis)
-    requireEqual(shapeOf(values)[axis], shapeOf(keys)[axis]);
+    requireEqual(shapeOf(op.getValue())[axis], shapeOf(keys)[axis]);
 
   SizeList query = shapeOf(queries);
   SizeList key = shapeOf(keys);
   require(Relation::MultipleOf, query[1], key[1],
           "for query heads to share key heads");
-  for (const Size &size : {query[0], query[1], query[2], key[1], key[2]})
+  SmallVector<Size> positions = {query[0], query[1], query[2], key[1], key[2]};
+  if (sequences.table)
+    positions.append({key[0], key[2] * shapeOf(sequences.table)[1]});
+  for (const Size &size : positions)
     require(Relation::AtMost, size, AttentionOp::maxSize,
             "for positions to fit 32 bits");
-  query.pop_back();
-  return query;
+  return resolve(batch);
 }
 
 void SizeInference::visitAttention(AttentionOp op) {
-  SizeList shape = visitHeads(op.getQuery(), op.getKey(), op.getValue());
+  Size sequences = visitHeads(op);
+  if (op.getStatus())
+    define(op.getStatus(), {sequences});
+  for (Value scale : {op.getKeyScale(), op.getValueScale()})
+    if (scale && !getShape(scale).empty())
+      requireEqual(shapeOf(scale)[0], shapeOf(op.getKey())[1]);
+  SizeList shape = shapeOf(op.getQuery());
+  shape.pop_back();
   if (op.getSinks())
     requireEqual(shapeOf(op.getSinks())[0], shape[1]);
   if (op.getLse())
@@ -526,7 +555,7 @@ void SizeInference::visitAttention(AttentionOp op) {
 }
 
 void SizeInference::visitAttentionGradient(AttentionGradientOp op) {
-  visitHeads(op.getQuery(), op.getKey(), op.getValue());
+  visitHeads(op);
   for (Value tensor : std::initializer_list<Value>{
            op.getOutput(), op.getStatistics(), op.getOutputGradient(),
            op.getLseGradient()})

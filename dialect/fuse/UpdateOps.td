@@ -1,7 +1,6 @@
 // The ops of serving: quantisation, rotary embedding, and updates of caches.
 
 def Fuse_QuantizedTensor : RankedTensorOf<[Fuse_Float8, I8]>;
-def Fuse_CountTensor : RankedTensorOf<[I32]>;
 
 def Fuse_QuantizeOp : Fuse_Op<"quantize"> {
   let summary = "Scales and rounds to an 8-bit type";

@@ -164,6 +164,9 @@ def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments]> {
     along that tile dimension is added to it. Elements outside the view's
     extents, or where the mask (which also broadcasts) is false, read as zero.
 
+    `box_rows`, unless 0, promises of a matrix with tiles for coordinates that
+    each run of so many rows are neighbours along the view's last axis but one.
+
     ```mlir
     %x = tile.load %view[%row, %zero : i64, i64] along [0, 1]
         : !tile.view<?x768xf32, strides [?, 1], align 16> -> tensor<4x768xf32>
@@ -171,7 +174,8 @@ def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments]> {
   }];
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead]>:$view,
                        Variadic<Tile_Coordinate>:$coordinates,
-                       DenseI64ArrayAttr:$along, Optional<Tile_Mask>:$mask);
+                       DenseI64ArrayAttr:$along, Optional<Tile_Mask>:$mask,
+                       DefaultValuedAttr<I64Attr, "0">:$box_rows);
   let results = (outs Tile_Value:$result);
   let assemblyFormat = [{
     $view `[` ($coordinates^ `:` type($coordinates))? `]` `along` $along

@@ -14,6 +14,7 @@ ArrayRef<Schedule::FieldInfo> Schedule::fields() {
       {"warps", &Schedule::warps, 1, 32},
       {"row_threads", &Schedule::rowThreads, 1, 1024},
       {"cluster", &Schedule::cluster, 1, 8},
+      {"splits", &Schedule::splits, 1, 256},
       {"resident", &Schedule::resident, 1, 32},
       {"stages", &Schedule::stages, 0, 8},
       {"overlap", &Schedule::overlap, 0, 1},

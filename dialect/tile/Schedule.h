@@ -29,6 +29,8 @@ struct Schedule {
   Field rowThreads;
   /// Workgroups that share a tile.
   Field cluster;
+  /// Work items that share the keys of one sequence in decoding.
+  Field splits;
   /// Workgroups that must fit a multiprocessor at once; it caps the registers.
   Field resident;
   /// Buffers for each load in a loop, filled by a producer warp. 0 loads

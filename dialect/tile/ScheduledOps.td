@@ -61,6 +61,10 @@ def Tile_ChannelOp : Tile_Op<"channel"> {
 
 def Tile_FillOp : Tile_Op<"fill"> {
   let summary = "Waits for a free buffer, and starts a copy into it";
+  let description = [{
+    If the buffer has the rows of several boxes, their coordinates follow one
+    another.
+  }];
   let arguments = (ins Tile_ChannelType:$channel, Tile_DescriptorType:$descriptor,
                        Variadic<I32>:$coordinates);
   let assemblyFormat = [{

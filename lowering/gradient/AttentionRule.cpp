@@ -120,7 +120,8 @@ LogicalResult Sweep::visitAttention(AttentionOp op) {
   auto backward = fuse::AttentionGradientOp::create(
       builder, queryType, keyType, valueType, types, op.getQuery(), op.getKey(),
       op.getValue(), op.getOutput(), op.getStatistics(), outputGradient,
-      lseGradient, op.getScale(), captures, deterministic);
+      lseGradient, op.getScale(), op.getQueryOffsets(), op.getKeyOffsets(),
+      captures, deterministic);
   IRMapping copies;
   op.getScore().cloneInto(&backward.getScore(), copies);
   op.getMask().cloneInto(&backward.getMask(), copies);

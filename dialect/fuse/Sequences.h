@@ -1,0 +1,24 @@
+#ifndef TILEFUSE_DIALECT_FUSE_SEQUENCES_H
+#define TILEFUSE_DIALECT_FUSE_SEQUENCES_H
+
+#include "dialect/fuse/Ops.h"
+
+namespace tilefuse::fuse {
+
+/// The operands that say where an attention's sequences lie. Any may be null.
+struct SequenceOperands {
+  explicit SequenceOperands(AttentionOp op)
+      : queryOffsets(op.getQueryOffsets()), keyOffsets(op.getKeyOffsets()),
+        lengths(op.getLengths()), table(op.getTable()) {}
+  explicit SequenceOperands(AttentionGradientOp op)
+      : queryOffsets(op.getQueryOffsets()), keyOffsets(op.getKeyOffsets()) {}
+
+  /// Whether the sequences may differ in length.
+  bool isRagged() const { return queryOffsets || keyOffsets || lengths; }
+
+  mlir::Value queryOffsets, keyOffsets, lengths, table;
+};
+
+} // namespace tilefuse::fuse
+
+#endif

@@ -21,6 +21,7 @@ std::unique_ptr<mlir::Pass> createStageOperandsPass();
 std::unique_ptr<mlir::Pass> createOverlapProductsPass();
 std::unique_ptr<mlir::Pass> createPersistPass();
 std::unique_ptr<mlir::Pass> createPipelineLoadsPass();
+std::unique_ptr<mlir::Pass> createPrefetchLoadsPass();
 std::unique_ptr<mlir::Pass> createTakeTurnsPass();
 std::unique_ptr<mlir::Pass> createSpecializeWarpsPass();
 std::unique_ptr<mlir::Pass> createAssignLayoutsPass();

@@ -124,7 +124,7 @@ void nvptx::finishSends(Thread &t) {
 
 void nvptx::emitSend(Thread &t, tile::SendOp op) {
   IRBuilder<> &b = t.b;
-  const tile::MatrixInstruction &matrix = *t.chip.matrix;
+  const tile::MatrixInstruction &matrix = *t.chip.teamMatrix;
   SharedType type = tile::sharedTypeOf(op.getSource().getType());
   tile::Layout layout = tile::layoutOf(op.getSource().getType());
   int64_t warpRows = matrix.rows / matrix.warps;

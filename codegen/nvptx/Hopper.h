@@ -10,12 +10,6 @@ namespace tilefuse::nvptx {
 /// The hardware's numbered barriers. Each team has a turn of its own.
 enum Barrier : uint8_t { AllThreads, ComputingThreads, FirstTurn };
 
-template <typename Op>
-bool contains(mlir::Operation *root) {
-  return root->walk([](Op) { return mlir::WalkResult::interrupt(); })
-      .wasInterrupted();
-}
-
 /// The index of the thread's team, in a form that ptxas knows to be the same
 /// throughout a warp, so that addresses derived from it use uniform registers.
 llvm::Value *teamIndex(Thread &thread);

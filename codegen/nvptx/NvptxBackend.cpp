@@ -9,12 +9,17 @@ using namespace llvm;
 namespace tilefuse {
 namespace {
 
+/// The oldest PTX that has all we use and knows the chip.
+std::string ptxVersionOf(const tile::Chip &chip) {
+  return needsCuda12Point8(chip.name) ? "+ptx87" : "+ptx84";
+}
+
 class NvptxBackend final : public Backend {
 public:
   NvptxBackend(const tile::Chip &chip, const BackendOptions &options)
       : Backend({.triple = "nvptx64-nvidia-cuda",
                  .cpu = chip.name.str(),
-                 .features = "+ptx84"}),
+                 .features = ptxVersionOf(chip)}),
         chip(chip), ptxas(options.ptxas) {}
 
   std::string identity() const override {

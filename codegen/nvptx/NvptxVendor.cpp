@@ -25,10 +25,12 @@ public:
     tile::Schedule schedule = kernel.getSchedule().getValue();
     computingThreads =
         schedule.warps.value_or(1) * tile::Chip::of(kernel).waveSize;
+    usesAsyncProxy =
+        tile::Chip::of(kernel).hasBulkCopy && schedule.synchronous != 1;
     function.setCallingConv(CallingConv::PTX_Kernel);
     function.addFnAttr("nvvm.maxntid", std::to_string(kernel.getThreads()));
     // Without a bound on the registers at entry, ptxas ignores setmaxnreg.
-    if (schedule.resident || contains<tile::RolesOp>(kernel))
+    if (schedule.resident || tile::contains<tile::RolesOp>(kernel))
       function.addFnAttr("nvvm.minctasm",
                          std::to_string(schedule.resident.value_or(1)));
     if (kernel.getCluster() > 1)
@@ -107,7 +109,7 @@ public:
   }
 
   void begin(Thread &thread) override {
-    if (contains<tile::MatmulStartOp>(thread.kernel))
+    if (tile::contains<tile::MatmulStartOp>(thread.kernel))
       team = teamIndex(thread);
     for (mlir::Value capture : thread.kernel.getCaptures())
       if (isa<tile::DescriptorType>(capture.getType()))
@@ -116,12 +118,13 @@ public:
   }
 
   void end(Thread &thread) override {
-    if (contains<tile::SendOp>(thread.kernel))
+    if (tile::contains<tile::SendOp>(thread.kernel))
       finishSends(thread);
   }
 
   void publishShared() override {
-    emitPtx(builder, "fence.proxy.async.shared::cta;");
+    if (usesAsyncProxy)
+      emitPtx(builder, "fence.proxy.async.shared::cta;");
   }
 
   void openMailbox(Value *mailbox) override {
@@ -184,6 +187,8 @@ private:
   Value *allLanes() { return Constant::getAllOnesValue(builder.getInt32Ty()); }
 
   int64_t computingThreads = 0;
+  /// Whether wgmma or TMA may read shared memory.
+  bool usesAsyncProxy = false;
   Value *team = nullptr;
 };
 

@@ -73,7 +73,7 @@ Registers nvptx::fragmentOf(Thread &t, mlir::Value tile, int64_t row,
 mlir::LogicalResult nvptx::emitMatmulStart(Thread &t, tile::MatmulStartOp op,
                                            Value *team) {
   IRBuilder<> &b = t.b;
-  const tile::MatrixInstruction &matrix = *t.chip.matrix;
+  const tile::MatrixInstruction &matrix = *t.chip.teamMatrix;
   tile::Layout layout = tile::layoutOf(op.getType());
   int64_t rows = op.getType().getDimSize(0),
           columns = op.getType().getDimSize(1);

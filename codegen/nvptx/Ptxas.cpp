@@ -65,7 +65,13 @@ static StringRef capture(StringRef pattern, StringRef text) {
   return Regex(pattern).match(text, &groups) ? groups[1] : StringRef();
 }
 
-static Error checkVersion(StringRef path) {
+bool needsCuda12Point8(StringRef chip) {
+  unsigned number = 0;
+  return chip.consume_front("sm_") && !chip.consumeInteger(10, number) &&
+         number >= 100;
+}
+
+static Error checkVersion(StringRef path, StringRef chip) {
   Expected<std::string> banner = run({path, "--version"});
   if (!banner)
     return banner.takeError();
@@ -74,6 +80,8 @@ static Error checkVersion(StringRef path) {
     return createStringError(path + " does not report a ptxas version");
   if (version < VersionTuple(12, 4))
     return createStringError(path + " is older than CUDA 12.4");
+  if (version < VersionTuple(12, 8) && needsCuda12Point8(chip))
+    return createStringError(path + " is too old for " + chip);
   // 12.9.86 came with CUDA 12.9.1.
   if (version >= VersionTuple(12, 8) && version < VersionTuple(12, 9, 86))
     return createStringError(
@@ -134,9 +142,9 @@ std::string Ptxas::identity() const {
   return identity;
 }
 
-Expected<std::string> Ptxas::find() const {
+Expected<std::string> Ptxas::find(StringRef chip) const {
   for (const std::string &path : candidates) {
-    Error error = checkVersion(path);
+    Error error = checkVersion(path, chip);
     if (!error)
       return path;
     if (isChosenByUser)
@@ -148,7 +156,7 @@ Expected<std::string> Ptxas::find() const {
 }
 
 Expected<Binary> Ptxas::assemble(std::string ptx, StringRef chip) const {
-  Expected<std::string> program = find();
+  Expected<std::string> program = find(chip);
   if (!program)
     return program.takeError();
   if (program->empty())

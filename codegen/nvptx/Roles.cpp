@@ -9,12 +9,12 @@ using namespace llvm;
 using namespace tilefuse;
 
 static int64_t teamThreads(Thread &t) {
-  return t.chip.matrix->warps * t.chip.waveSize;
+  return t.chip.teamMatrix->warps * t.chip.waveSize;
 }
 
 static int64_t consumerTeams(Thread &t) {
   return t.kernel.getSchedule().getValue().warps.value_or(0) /
-         t.chip.matrix->warps;
+         t.chip.teamMatrix->warps;
 }
 
 Value *nvptx::teamIndex(Thread &t) {
@@ -36,7 +36,7 @@ mlir::LogicalResult nvptx::emitRoles(Thread &t, tile::RolesOp op, Value *team) {
   int64_t pool = share * (teams + 1);
   int64_t consumer = alignDown((pool - leastForProducer) / teams, step);
   bool moves = share < consumer && consumer <= t.chip.maxThreadRegisters;
-  bool turns = contains<tile::TakeTurnOp>(op);
+  bool turns = tile::contains<tile::TakeTurnOp>(op);
 
   // The channels' barriers must be ready before anyone uses them.
   emitPtx(b, "fence.mbarrier_init.release.cluster;");
@@ -52,7 +52,7 @@ mlir::LogicalResult nvptx::emitRoles(Thread &t, tile::RolesOp op, Value *team) {
   mlir::LogicalResult status = mlir::success();
   Value *warp = b.CreateIntrinsic(Intrinsic::nvvm_shfl_sync_idx_i32,
                                   {t.i32(-1), t.warp, t.i32(0), t.i32(31)});
-  t.when(b.CreateICmpEQ(warp, t.i32(teams * t.chip.matrix->warps)),
+  t.when(b.CreateICmpEQ(warp, t.i32(teams * t.chip.teamMatrix->warps)),
          [&] { status = t.emit(op.getProducer().front()); });
   b.CreateBr(done);
 

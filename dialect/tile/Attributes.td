@@ -32,6 +32,13 @@ def Tile_ReduceKindAttr : EnumAttr<Tile_Dialect, Tile_ReduceKind, "combine"> {
   let assemblyFormat = "`<` $value `>`";
 }
 
+def Tile_Order : I32Enum<"Order", "how a matrix lies in shared memory", [
+    I32EnumCase<"Swizzled", 0, "swizzled">, I32EnumCase<"Left", 1, "left">,
+    I32EnumCase<"Right", 2, "right">,
+    I32EnumCase<"Transposed", 3, "transposed">]> {
+  let cppNamespace = "::tilefuse::tile";
+}
+
 def Tile_ScheduleAttr : AttrDef<Tile_Dialect, "Schedule"> {
   let mnemonic = "schedule";
   let summary = "The choices that change a kernel's speed; see Schedule.h";
@@ -88,10 +95,20 @@ def Tile_SharedType : TypeDef<Tile_Dialect, "Shared"> {
     The matrix is cut into panels of `swizzle` bytes a row, stored one after
     the other. Within a panel, the 16-byte chunk `c` of row `r` lies at chunk
     `c xor (r mod 8)`, so that neither rows nor columns meet in one bank.
+
+    That is the `swizzled` order. The others are those in which the lanes of a
+    warp read an operand of its matrix instruction: the `left` one, the `right`
+    one, or the right one from a matrix whose rows run along the depth, which is
+    stored `transposed`. codegen/gpu/SharedMatrix.h has their addresses.
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns,
-                        "::mlir::Type":$elementType);
-  let assemblyFormat = "`<` $rows `,` $columns `,` $elementType `>`";
+                        "::mlir::Type":$elementType,
+                        DefaultValuedParameter<"Order", "Order::Swizzled">:$order);
+  let builders = [TypeBuilder<(ins "int64_t":$rows, "int64_t":$columns,
+                                   "::mlir::Type":$elementType), [{
+    return $_get($_ctxt, rows, columns, elementType, Order::Swizzled);
+  }]>];
+  let assemblyFormat = "`<` $rows `,` $columns `,` $elementType (`,` $order^)? `>`";
   let extraClassDeclaration = [{
     static constexpr int64_t swizzle = 128;
     /// The swizzle repeats every eight rows, counted from address zero.
@@ -105,7 +122,11 @@ def Tile_SharedType : TypeDef<Tile_Dialect, "Shared"> {
     int64_t getPanelBytes() const {
       return llvm::alignTo(getRows() * swizzle, alignment);
     }
-    int64_t getBytes() const { return getPanels() * getPanelBytes(); }
+    int64_t getBytes() const {
+      return getOrder() == Order::Swizzled
+                 ? getPanels() * getPanelBytes()
+                 : getRows() * getColumns() * storageBytes(getElementType());
+    }
   }];
 }
 

@@ -1,42 +1,167 @@
 #include "dialect/tile/Chip.h"
 
+#include "dialect/tile/Schedule.h"
+
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/Operation.h"
 
 using namespace mlir;
 using namespace tilefuse::tile;
 
-ArrayRef<Chip> Chip::all() {
-  static const MatrixInstruction wgmma = {
+namespace {
+
+using Opcode = MatrixInstruction::Opcode;
+
+const MatrixInstruction *wgmma() {
+  static const MatrixInstruction instruction = {
+      .opcode = Opcode::Wgmma,
       .warps = 4,
       .rows = 64,
       .depth = 16,
       .columnStep = 8,
-      .maxColumns = 256,
       .accumulator = {.registers = {{2, 1, 1}, {2, 0, 8}},
                       .lanes = {{4, 1, 2}, {8, 0, 1}},
                       .warps = {{4, 0, 16}}}};
+  return &instruction;
+}
+
+const MatrixInstruction *mmaSync() {
+  static const Digits lanes = {{4, 1, 2}, {8, 0, 1}};
+  static const MatrixInstruction instruction = {
+      .opcode = Opcode::MmaSync,
+      .rows = 16,
+      .depth = 16,
+      .columnStep = 8,
+      .accumulator = {{{2, 1, 1}, {2, 0, 8}}, lanes},
+      .left = {{{2, 1, 1}, {2, 0, 8}, {2, 1, 8}}, lanes},
+      .right = {{{2, 1, 1}, {2, 1, 8}, {2, 0, 8}}, lanes},
+      .hasBlockLoads = true};
+  return &instruction;
+}
+
+// AMD's instructions give a result that is laid out like their second operand.
+// So they compute the transposed product: `right` is their A and `left` their
+// B, and one product's result is the next one's left operand where it stands.
+//
+// Two orders are free: that of the depth, if both operands agree, and that of
+// the columns, if `right` and the accumulator do. These tables choose both so
+// that a lane always holds eight neighbours, which is one access of 16 bytes.
+
+/// Where the hardware's depth is 8, this stands for two instructions.
+template <Opcode opcode>
+const MatrixInstruction *mfma() {
+  static const Digits lanes = {{32, 0, 1}, {2, 1, 8}};
+  static const MatrixInstruction instruction = {
+      .opcode = opcode,
+      .rows = 32,
+      .depth = 16,
+      .columnStep = 32,
+      .accumulator = {{{8, 1, 1}, {2, 1, 16}}, lanes},
+      .left = {{{8, 1, 1}}, lanes},
+      .right = {{{8, 1, 1}},
+                {{4, 0, 1}, {2, 0, 8}, {2, 0, 4}, {2, 0, 16}, {2, 1, 8}}}};
+  return &instruction;
+}
+
+/// Both halves of a wave hold all of each operand.
+const MatrixInstruction *wmmaRdna3() {
+  static const MatrixInstruction instruction = {
+      .opcode = Opcode::WmmaRdna3,
+      .rows = 16,
+      .depth = 16,
+      .columnStep = 16,
+      .accumulator = {{{8, 1, 1}}, {{16, 0, 1}, {2, 1, 8}}},
+      .left = {{{16, 1, 1}}, {{16, 0, 1}, {2}}},
+      .right = {{{16, 1, 1}}, {{2, 0, 8}, {8, 0, 1}, {2}}}};
+  return &instruction;
+}
+
+const MatrixInstruction *wmmaRdna4() {
+  static const Layout all = {{{8, 1, 1}}, {{16, 0, 1}, {2, 1, 8}}};
+  static const MatrixInstruction instruction = {.opcode = Opcode::WmmaRdna4,
+                                                .rows = 16,
+                                                .depth = 16,
+                                                .columnStep = 16,
+                                                .accumulator = all,
+                                                .left = all,
+                                                .right = all};
+  return &instruction;
+}
+
+Chip nvidia(StringLiteral name, int64_t sharedKiB, int64_t cacheMiB,
+            int64_t maxCluster = 1) {
+  // The driver keeps 1 KiB of shared memory for each workgroup.
+  return {.name = name,
+          .backend = Chip::Backend::Nvptx,
+          .waveSize = 32,
+          .maxThreads = 1024,
+          .sharedBytes = (sharedKiB - 1) << 10,
+          .processorSharedBytes = sharedKiB << 10,
+          .registers = 65536,
+          .maxThreadRegisters = 255,
+          .maxCluster = maxCluster,
+          .cacheBytes = cacheMiB << 20,
+          .hasAsyncCopy = true,
+          .roundsToBFloat = true,
+          .multipliesBFloat = true,
+          .warpMatrix = mmaSync()};
+}
+
+Chip hopper() {
+  Chip chip = nvidia("sm_90a", 228, 50, /*maxCluster=*/8);
+  chip.hasBulkCopy = true;
+  chip.teamMatrix = wgmma();
+  return chip;
+}
+
+Chip cdna(StringLiteral name, int64_t sharedKiB, int64_t cacheMiB,
+          const MatrixInstruction *matrix, bool roundsToBFloat = false) {
+  return {.name = name,
+          .backend = Chip::Backend::Amdgpu,
+          .waveSize = 64,
+          .maxThreads = 1024,
+          .sharedBytes = sharedKiB << 10,
+          .processorSharedBytes = sharedKiB << 10,
+          .registers = 131072,
+          .maxThreadRegisters = 256,
+          .accumulatorRegisters = 256,
+          .cacheBytes = cacheMiB << 20,
+          .roundsToBFloat = roundsToBFloat,
+          .warpMatrix = matrix};
+}
+
+/// A multiprocessor is a workgroup processor here: two compute units.
+Chip rdna(StringLiteral name, int64_t cacheMiB,
+          const MatrixInstruction *matrix) {
+  return {.name = name,
+          .backend = Chip::Backend::Amdgpu,
+          .waveSize = 32,
+          .maxThreads = 1024,
+          .sharedBytes = 64 << 10,
+          .processorSharedBytes = 128 << 10,
+          .registers = 196608,
+          .maxThreadRegisters = 256,
+          .cacheBytes = cacheMiB << 20,
+          .warpMatrix = matrix};
+}
+
+} // namespace
+
+ArrayRef<Chip> Chip::all() {
   static const Chip chips[] = {
       {.name = "host", .backend = Backend::Host, .vectorBytes = 64},
-      {.name = "sm_90a",
-       .backend = Backend::Nvptx,
-       .waveSize = 32,
-       .maxThreads = 1024,
-       .sharedBytes = 232448,
-       .registers = 65536,
-       .maxThreadRegisters = 255,
-       .maxCluster = 8,
-       .cacheBytes = 50 << 20,
-       .hasBulkCopy = true,
-       .matrix = &wgmma},
-      {.name = "gfx942",
-       .backend = Backend::Amdgpu,
-       .waveSize = 64,
-       .maxThreads = 1024,
-       .sharedBytes = 65536,
-       .registers = 131072,
-       .maxThreadRegisters = 256,
-       .cacheBytes = 4 << 20},
+      nvidia("sm_80", 164, 40),
+      nvidia("sm_86", 100, 6),
+      nvidia("sm_89", 100, 48),
+      hopper(),
+      nvidia("sm_100", 228, 63, /*maxCluster=*/8),
+      nvidia("sm_120", 100, 48),
+      cdna("gfx90a", 64, 8, mfma<Opcode::Mfma32x32x8>()),
+      cdna("gfx942", 64, 4, mfma<Opcode::Mfma32x32x8>()),
+      cdna("gfx950", 160, 4, mfma<Opcode::Mfma32x32x16>(),
+           /*roundsToBFloat=*/true),
+      rdna("gfx1100", 6, wmmaRdna3()),
+      rdna("gfx1201", 8, wmmaRdna4()),
   };
   return chips;
 }
@@ -57,5 +182,9 @@ const Chip &Chip::of(Operation *op) {
 }
 
 const MatrixInstruction *Chip::matrixFor(Type element) const {
-  return element.isF16() || element.isBF16() ? matrix : nullptr;
+  return element.isF16() || element.isBF16() ? teamMatrix : nullptr;
+}
+
+const MatrixInstruction *Chip::matrixOf(const Schedule &schedule) const {
+  return teamMatrix && schedule.synchronous != 1 ? teamMatrix : warpMatrix;
 }

@@ -14,18 +14,41 @@ class Type;
 
 namespace tilefuse::tile {
 
-/// An asynchronous matrix instruction on 16-bit floats. It reads its right
-/// operand from shared memory, and its left one from there or from registers
-/// laid out like an accumulator.
+struct Schedule;
+
+/// A matrix instruction on 16-bit floats, which adds up in f32.
+///
+/// That of a team of warps is asynchronous. It reads its right operand from
+/// shared memory, and its left one from there or from registers laid out like
+/// an accumulator. That of a single warp takes everything from registers.
 struct MatrixInstruction {
+  /// Only codegen/ looks at this.
+  enum class Opcode : uint8_t {
+    Wgmma,
+    MmaSync,
+    Mfma32x32x8,
+    Mfma32x32x16,
+    WmmaRdna3,
+    WmmaRdna4
+  };
+
+  Opcode opcode;
   /// Warps that issue it together: a team.
-  int64_t warps;
+  int64_t warps = 1;
   int64_t rows;
   int64_t depth;
   /// Columns are a multiple of `columnStep`.
-  int64_t columnStep, maxColumns;
+  int64_t columnStep, maxColumns = 256;
   /// One team's accumulator, `rows` by `columnStep`.
   Layout accumulator;
+  /// A warp's operands: rows by depth, and columns by depth. `right` may span
+  /// the columns of several instructions, one after the other.
+  Layout left, right;
+  /// Whether a warp can read four blocks of 8 x 8 from shared memory at once,
+  /// transposed or not. If not, operands are stored in the order of the lanes.
+  bool hasBlockLoads = false;
+
+  bool isSynchronous() const { return warps == 1; }
 };
 
 struct Chip {
@@ -38,10 +61,12 @@ struct Chip {
   int64_t waveSize = 1;
   /// Threads in a workgroup.
   int64_t maxThreads = 1;
-  /// Shared memory that one workgroup can have.
-  int64_t sharedBytes = 0;
+  /// Shared memory that one workgroup can have, and that of a multiprocessor.
+  int64_t sharedBytes = 0, processorSharedBytes = 0;
   /// 32-bit registers of a multiprocessor, and the most for one thread.
   int64_t registers = 0, maxThreadRegisters = 0;
+  /// The further registers that a thread can have for accumulators alone.
+  int64_t accumulatorRegisters = 0;
   /// Workgroups that can exchange data through each other's shared memory.
   int64_t maxCluster = 1;
   /// The widest access of one thread.
@@ -50,11 +75,17 @@ struct Chip {
   int64_t cacheBytes = 0;
   /// Whether a copy engine moves boxes between global and shared memory.
   bool hasBulkCopy = false;
-  const MatrixInstruction *matrix = nullptr;
+  /// Whether a thread can copy to shared memory without waiting for the data.
+  bool hasAsyncCopy = false;
+  /// Whether one instruction rounds two floats to bf16, or multiplies two bf16.
+  bool roundsToBFloat = false, multipliesBFloat = false;
+  const MatrixInstruction *teamMatrix = nullptr, *warpMatrix = nullptr;
 
   bool isCpu() const { return backend == Backend::Host; }
-  /// The instruction that multiplies this element type, if there is one.
+  /// The fastest instruction that multiplies this element type, or null.
   const MatrixInstruction *matrixFor(mlir::Type element) const;
+  /// The instruction that a schedule chooses; null if the chip has none.
+  const MatrixInstruction *matrixOf(const Schedule &schedule) const;
 
   /// The module attribute that names the target.
   static constexpr llvm::StringLiteral attributeName = "tile.target";

@@ -18,6 +18,15 @@ Schedule tile::scheduleOverrides(Operation *op) {
   return {};
 }
 
+const MatrixInstruction *tile::matrixOf(Operation *op, Type element) {
+  auto kernel =
+      isa<KernelOp>(op) ? cast<KernelOp>(op) : op->getParentOfType<KernelOp>();
+  const Chip &chip = Chip::of(op);
+  return chip.matrixFor(element)
+             ? chip.matrixOf(kernel.getSchedule().getValue())
+             : nullptr;
+}
+
 Index tile::shapeOf(Type type) {
   if (auto shared = dyn_cast<SharedType>(type))
     return {shared.getRows(), shared.getColumns()};
@@ -39,10 +48,10 @@ Layout tile::layoutOf(Type type) {
   return {};
 }
 
-SharedType tile::sharedTypeOf(Type tile) {
+SharedType tile::sharedTypeOf(Type tile, Order order) {
   Index shape = shapeOf(tile);
-  return SharedType::get(tile.getContext(), shape[0], shape[1],
-                         elementOf(tile));
+  return SharedType::get(tile.getContext(), shape[0], shape[1], elementOf(tile),
+                         order);
 }
 
 static int64_t divisorWithin(Value value, int depth) {
@@ -152,8 +161,8 @@ int64_t KernelOp::getThreads() {
   const Chip &chip = Chip::of(*this);
   int64_t warps = getSchedule().getValue().warps.value_or(1);
   // Registers move between whole teams, so a producer takes one.
-  if (chip.matrix && !getBody()->getOps<RolesOp>().empty())
-    warps += chip.matrix->warps;
+  if (chip.teamMatrix && !getBody()->getOps<RolesOp>().empty())
+    warps += chip.teamMatrix->warps;
   return chip.isCpu() ? 1 : warps * chip.waveSize;
 }
 
@@ -214,6 +223,12 @@ static LogicalResult verifyAccess(Access op, Type tile) {
 }
 
 LogicalResult LoadOp::verify() { return verifyAccess(*this, getType()); }
+
+LogicalResult CopyOp::verify() {
+  if (!use_empty() || shapeOf(getSlot().getType()) != shapeOf(getType()))
+    return emitOpError("needs an unused result of the slot's shape");
+  return verifyAccess(*this, getType());
+}
 
 LogicalResult StoreOp::verify() {
   if (std::optional<ReduceKind> kind = getCombine()) {

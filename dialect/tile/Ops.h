@@ -38,6 +38,17 @@ constexpr llvm::StringLiteral overwrittenAttributeName = "tile.overwritten";
 /// The fields that the function around `op` (or `op` itself) fixes.
 Schedule scheduleOverrides(mlir::Operation *op);
 
+/// The matrix instruction of the kernel around `op` (or of `op` itself) for
+/// operands of this element type; null if it takes multiply-adds.
+const MatrixInstruction *matrixOf(mlir::Operation *op, mlir::Type element);
+
+/// Whether there is an op of this kind within `root`.
+template <typename Op>
+bool contains(mlir::Operation *root) {
+  return root->walk([](Op) { return mlir::WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
 /// The shape of a tile or of a shared matrix; empty for a scalar.
 Index shapeOf(mlir::Type type);
 
@@ -48,7 +59,7 @@ mlir::Type elementOf(mlir::Type type);
 Layout layoutOf(mlir::Type type);
 
 /// The type of a tile's copy in shared memory.
-SharedType sharedTypeOf(mlir::Type tile);
+SharedType sharedTypeOf(mlir::Type tile, Order order = Order::Swizzled);
 
 /// A number that is known to divide every element of an integer scalar or
 /// tile; 0 if they are all zero.

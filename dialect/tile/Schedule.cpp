@@ -22,6 +22,9 @@ ArrayRef<Schedule::FieldInfo> Schedule::fields() {
       {"persistent", &Schedule::persistent, 0, 1},
       {"bulk_store", &Schedule::bulkStore, 0, 1},
       {"parts", &Schedule::parts, 0, 65536},
+      {"synchronous", &Schedule::synchronous, 0, 1},
+      {"copy", &Schedule::copy, Schedule::ThroughRegisters, Schedule::ByEngine},
+      {"held", &Schedule::held, 0, 2},
   };
   return table;
 }

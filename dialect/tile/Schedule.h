@@ -33,8 +33,8 @@ struct Schedule {
   Field splits;
   /// Workgroups that must fit a multiprocessor at once; it caps the registers.
   Field resident;
-  /// Buffers for each load in a loop, filled by a producer warp. 0 loads
-  /// through registers instead.
+  /// Buffers for each load in a loop, which are filled ahead of their use. With
+  /// 0, nothing is loaded ahead.
   Field stages;
   /// Rotates loops so that arithmetic runs under the matrix products.
   Field overlap;
@@ -46,6 +46,17 @@ struct Schedule {
   Field bulkStore;
   /// The most parts of a sum across rows. With 0, one item sums all the rows.
   Field parts;
+  /// Multiplies with the instruction of single warps, on a chip that also has
+  /// one for teams.
+  Field synchronous;
+  /// How matrices reach shared memory: one of `Copy`.
+  Field copy;
+  /// How many of the left operands that are loaded stay in registers.
+  Field held;
+
+  enum Copy : uint8_t { ThroughRegisters, ByThreads, ByEngine };
+  /// Whether the computing threads fill their own buffers.
+  bool fillsOwnBuffers() const { return copy && copy != ByEngine; }
 
   struct FieldInfo {
     llvm::StringLiteral name;

@@ -24,6 +24,51 @@ def Tile_FetchOp : Tile_Op<"fetch"> {
   }];
 }
 
+def Tile_SlotOp : Tile_Op<"slot", [Pure]> {
+  let summary = "One of the `count` matrices of a numbered buffer";
+  let description = [{
+    The computing threads fill it themselves, by `tile.write` or `tile.copy`. A
+    `tile.barrier` must lie between that and any read, before or after.
+  }];
+  let arguments = (ins I32:$index, I64Attr:$count, I64Attr:$buffer,
+                       OptionalAttr<I64Attr>:$offset);
+  let results = (outs Tile_SharedType:$result);
+  let assemblyFormat = [{
+    $index `of` $count `in` $buffer attr-dict `:` qualified(type($result))
+  }];
+}
+
+def Tile_WriteOp : Tile_Op<"write"> {
+  let summary = "Each thread writes its part of a tile to a slot";
+  let arguments = (ins Tile_Tile:$source, Tile_SharedType:$slot);
+  let assemblyFormat = [{
+    $source `to` $slot attr-dict `:` type($source) `->` qualified(type($slot))
+  }];
+}
+
+def Tile_CopyOp : Tile_Op<"copy", [AttrSizedOperandSegments]> {
+  let summary = "Each thread starts to copy its part of a `tile.load` to a slot";
+  let description = [{
+    Rows are aligned runs of 16 bytes, along which neither the coordinates nor
+    the mask vary. The result has no use: its layout says who copies what.
+  }];
+  let arguments = (ins Tile_SharedType:$slot, Tile_ViewType:$view,
+                       Variadic<Tile_Coordinate>:$coordinates,
+                       DenseI64ArrayAttr:$along, Optional<Tile_Mask>:$mask);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $view `[` $coordinates `:` type($coordinates) `]` `along` $along
+    (`mask` `(` $mask^ `:` type($mask) `)`)? `to` $slot attr-dict
+    `:` qualified(type($view)) `->` type($result) `->` qualified(type($slot))
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_BarrierOp : Tile_Op<"barrier"> {
+  let summary = "Waits for all threads of the workgroup, and for their copies";
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_MatmulStartOp : Tile_Product<"matmul_start", []> {
   let summary = "Starts a `tile.matmul`; only a `tile.matmul_wait` may use it";
 }

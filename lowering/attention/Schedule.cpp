@@ -60,7 +60,7 @@ public:
   MatrixUnitHeuristic(SweepTiles &tiles, const Chip &chip,
                       const SweepTraits &traits)
       : tiles(tiles), schedule(tiles.schedule), chip(chip),
-        matrix(*chip.matrix), traits(traits) {
+        matrix(*chip.teamMatrix), traits(traits) {
     for (int64_t dimension : traits.outputs)
       output += tiles.partOf(dimension);
   }

@@ -27,6 +27,11 @@ struct SweepTraits {
   bool readsEachScore;
   /// Whether the rows of its matrices are contiguous and aligned to 16 bytes.
   bool aligned;
+  /// Whether the rows of its matrices need masks or coordinates of their own,
+  /// which a copy engine cannot follow.
+  bool gathers = false;
+  /// If not 0, the few rows that an item has at most, as in decoding.
+  int64_t fewRows = 0;
 };
 
 struct SweepTiles {
@@ -39,6 +44,12 @@ struct SweepTiles {
   int64_t partOf(int64_t dimension) const;
 
   int64_t maxDepth, maxOutput;
+  /// The parts of outputs are multiples of this.
+  int64_t outputStep = 16;
+  /// How many partial sums and maxima of a row need no exchange of threads.
+  int64_t spread = 1;
+  /// Whether rounding a block to 16 bits before its last use pays.
+  bool roundsEarly = false;
 };
 
 /// Whether one kernel should accumulate outputs of both head dimensions.

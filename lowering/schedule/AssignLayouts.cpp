@@ -72,7 +72,7 @@ private:
 };
 
 FailureOr<Layout> matrixLayout(Operation *product, int64_t warps) {
-  const tile::MatrixInstruction &matrix = *tile::Chip::of(product).matrix;
+  const tile::MatrixInstruction &matrix = *tile::Chip::of(product).teamMatrix;
   if (warps % matrix.warps != 0)
     return product->emitError("the schedule's warps must be a multiple of ")
            << matrix.warps;

@@ -11,7 +11,7 @@ namespace {
 
 LogicalResult takeTurns(tile::KernelOp kernel) {
   tile::Schedule schedule = kernel.getSchedule().getValue();
-  const tile::MatrixInstruction *matrix = tile::Chip::of(kernel).matrix;
+  const tile::MatrixInstruction *matrix = tile::Chip::of(kernel).teamMatrix;
   if (schedule.turns != 1 || !matrix || schedule.warps <= matrix->warps)
     return success();
   // These wait for all teams, which never happens while one holds the turn.

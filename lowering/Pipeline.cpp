@@ -18,11 +18,12 @@ const std::initializer_list<PassFactory> graphPasses = {
 };
 
 const std::initializer_list<PassFactory> kernelPasses = {
-    tilefuse::createStageOperandsPass,    tilefuse::createOverlapProductsPass,
-    tilefuse::createPersistPass,          tilefuse::createSendStoresPass,
-    tilefuse::createPipelineLoadsPass,    tilefuse::createTakeTurnsPass,
-    tilefuse::createSpecializeWarpsPass,  tilefuse::createAssignLayoutsPass,
-    tilefuse::createPlanSharedMemoryPass, tilefuse::createCloseKernelsPass,
+    tilefuse::createStageOperandsPass, tilefuse::createOverlapProductsPass,
+    tilefuse::createPersistPass,       tilefuse::createSendStoresPass,
+    tilefuse::createPipelineLoadsPass, tilefuse::createPrefetchLoadsPass,
+    tilefuse::createTakeTurnsPass,     tilefuse::createSpecializeWarpsPass,
+    tilefuse::createAssignLayoutsPass, tilefuse::createPlanSharedMemoryPass,
+    tilefuse::createCloseKernelsPass,
 };
 
 /// Passes run on the module or on each function, as they declare.

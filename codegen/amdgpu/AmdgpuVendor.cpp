@@ -1,8 +1,9 @@
 // The ids, lane exchanges and barriers of AMD's GPUs.
 
-#include "codegen/gpu/Vendor.h"
+#include "codegen/amdgpu/MatrixCores.h"
 
 #include "llvm/IR/IntrinsicsAMDGPU.h"
+#include "llvm/IR/MemoryModelRelaxationAnnotations.h"
 
 using namespace llvm;
 
@@ -20,6 +21,15 @@ public:
     function.setVisibility(GlobalValue::ProtectedVisibility);
     function.addFnAttr("amdgpu-flat-work-group-size", threads + "," + threads);
     function.addFnAttr("uniform-work-group-size", "true");
+    // A multiprocessor has four schedulers. The waves on each cap the
+    // registers.
+    tile::Schedule schedule = kernel.getSchedule().getValue();
+    if (schedule.resident)
+      function.addFnAttr(
+          "amdgpu-waves-per-eu",
+          std::to_string(std::clamp<int64_t>(
+              divideCeil(*schedule.resident * schedule.warps.value_or(1), 4), 1,
+              8)));
   }
 
   Value *threadIndex() override {
@@ -34,6 +44,15 @@ public:
   Value *shuffleXor(Value *word, unsigned mask) override {
     if (mask < 4)
       return permuteRow(word, quadPermutation(mask));
+    // The chips with waves of 32 have instructions for any distance.
+    if (waveSize == 32 && mask < 16)
+      return permuteRow(word, rowXor | mask);
+    if (waveSize == 32 && mask == 16)
+      return builder.CreateIntrinsic(
+          word->getType(), Intrinsic::amdgcn_permlanex16,
+          {PoisonValue::get(word->getType()), word,
+           builder.getInt32(0x76543210), builder.getInt32(0xfedcba98),
+           builder.getFalse(), builder.getTrue()});
     if (mask == 8)
       return permuteRow(word, rotateRowByEight);
     if (mask < 32) {
@@ -54,16 +73,42 @@ public:
 
   void barrier() override {
     // The instruction itself orders no memory.
-    SyncScope::ID scope =
-        builder.getContext().getOrInsertSyncScopeID("workgroup");
-    builder.CreateFence(AtomicOrdering::Release, scope);
+    fenceShared(AtomicOrdering::Release);
     builder.CreateIntrinsic(Intrinsic::amdgcn_s_barrier, {});
-    builder.CreateFence(AtomicOrdering::Acquire, scope);
+    fenceShared(AtomicOrdering::Acquire);
+  }
+
+  /// Wider promises would turn a float's addition into a loop of exchanges.
+  /// Results lie in device memory, and no other device updates them meanwhile.
+  AtomicRMWInst *update(AtomicRMWInst::BinOp operation, Value *pointer,
+                        Value *value) override {
+    LLVMContext &context = builder.getContext();
+    AtomicRMWInst *atomic = Vendor::update(operation, pointer, value);
+    atomic->setSyncScopeID(context.getOrInsertSyncScopeID("agent"));
+    for (StringRef promise :
+         {"amdgpu.no.fine.grained.memory", "amdgpu.no.remote.memory",
+          "amdgpu.ignore.denormal.mode"})
+      atomic->setMetadata(promise, MDNode::get(context, {}));
+    return atomic;
+  }
+
+  Registers multiply(const tile::MatrixInstruction &matrix, Type *element,
+                     Words left, Words right, Words sums) override {
+    return amdgpu::multiply(builder, matrix, element, left, right, sums);
   }
 
 private:
+  /// Global loads stay in flight across this.
+  void fenceShared(AtomicOrdering ordering) {
+    LLVMContext &context = builder.getContext();
+    builder.CreateFence(ordering, context.getOrInsertSyncScopeID("workgroup"))
+        ->setMetadata(
+            LLVMContext::MD_mmra,
+            MMRAMetadata::getTagMD(context, "amdgpu-synchronize-as", "local"));
+  }
+
   // Controls of the DPP modifier, which permutes within rows of 16 lanes.
-  static constexpr unsigned rotateRowByEight = 0x128;
+  static constexpr unsigned rotateRowByEight = 0x128, rowXor = 0x160;
   static unsigned quadPermutation(unsigned mask) {
     unsigned control = 0;
     for (unsigned lane = 0; lane < 4; ++lane)

@@ -70,6 +70,13 @@ void emitStride(Thread &t, tile::StrideOp op) {
   t.set(op, {t.get(op.getView())[1 + rank + op.getAxis()]});
 }
 
+void emitProduct(Thread &t, tile::MatmulOp op) {
+  if (tile::matrixOf(op, tile::elementOf(op.getRhs().getType())))
+    emitWarpProduct(t, op);
+  else
+    emitMultiplyAdds(t, op);
+}
+
 LogicalResult emitOp(Thread &t, Operation *op) {
   if (std::optional<LogicalResult> result = t.vendor.emit(op, t))
     return *result;
@@ -99,7 +106,11 @@ LogicalResult emitOp(Thread &t, Operation *op) {
       .Case<tile::StageOp>(with(emitStage))
       .Case<tile::FetchOp>(with(emitFetch))
       .Case<tile::EraseOp>(with(emitErase))
-      .Case<tile::MatmulOp>(with(emitMultiplyAdds))
+      .Case<tile::SlotOp>(with(emitSlot))
+      .Case<tile::WriteOp>(with(emitWrite))
+      .Case<tile::CopyOp>(with(emitCopy))
+      .Case<tile::BarrierOp>(with(emitBarrier))
+      .Case<tile::MatmulOp>(with(emitProduct))
       .Default(with(emitElementwise));
 }
 

@@ -1,6 +1,6 @@
 // Loads and stores of global memory, as wide as layout and view allow.
 
-#include "codegen/gpu/Thread.h"
+#include "codegen/gpu/SharedMatrix.h"
 
 #include <numeric>
 
@@ -134,41 +134,46 @@ private:
 };
 
 /// In a product's layout, four neighbouring lanes hold one word each of every
-/// 16 bytes. Trading words among them gives each lane 16 bytes to store.
-void widenRuns(Access &access, Registers &elements) {
-  Thread &t = access.t;
+/// 16 bytes. This is the layout in which each of them holds 16 bytes instead.
+std::optional<Layout> widenRuns(const Access &access) {
   const Layout &old = access.layout;
   int64_t dim = access.dim, run = 4 / access.type.getElementBytes();
-  auto isTile = [](Value value) {
-    return value && isa<RankedTensorType>(value.getType());
-  };
   if (run < 2 || access.contiguous != 4 * run || old.runLength(dim) != run ||
-      old.lanes.front() != tile::Digit{4, dim, run} || isTile(access.mask) ||
-      llvm::any_of(access.coordinates, isTile))
-    return;
+      old.lanes.front() != tile::Digit{4, dim, run} || access.maskVaries())
+    return std::nullopt;
   Layout wide = old;
   auto *repeats = llvm::find_if(wide.registers, [&](tile::Digit digit) {
     return digit.dim == dim && digit.stride == 4 * run && digit.size % 4 == 0;
   });
   if (repeats == wide.registers.end())
-    return;
+    return std::nullopt;
   *repeats = {repeats->size / 4, dim, 16 * run};
   wide.registers.push_back({4, dim, run});
   wide.lanes.front().stride = 4 * run;
+  return wide;
+}
 
+/// Moves elements from a product's layout to its widened one, or back: the four
+/// lanes transpose four words each.
+Registers tradeWords(const Access &access, const Registers &elements,
+                     const Layout &from, const Layout &to) {
+  Thread &t = access.t;
+  int64_t dim = access.dim, run = 4 / access.type.getElementBytes();
   Registers traded(elements.size());
-  for (int64_t reg = 0; reg < old.registerCount(); ++reg) {
-    Index first = old.offsetOf(reg, std::ssize(access.shape));
+  for (int64_t reg = 0; reg < from.registerCount(); ++reg) {
+    Index first = from.offsetOf(reg, std::ssize(access.shape));
     if (first[dim] % (16 * run) != 0)
       continue;
     auto at = [&](const Layout &layout, int64_t step) {
       Index offset = first;
-      offset[dim] += step;
+      offset[dim] += layout.runLength(dim) > run
+                         ? step
+                         : step / run * 4 * run + step % run;
       return layout.registerAt(offset);
     };
     Registers own;
     for (int64_t step = 0; step < 4 * run; ++step)
-      own.push_back(elements[at(old, step / run * 4 * run + step % run)]);
+      own.push_back(elements[at(from, step)]);
     Registers words = t.toWords(own);
     for (unsigned bit : {1, 2}) {
       llvm::Value *upper = t.b.CreateIsNotNull(t.b.CreateAnd(t.lane, bit));
@@ -182,10 +187,9 @@ void widenRuns(Access &access, Registers &elements) {
     }
     own = t.fromWords(words, own.front()->getType(), 4 * run);
     for (int64_t step = 0; step < 4 * run; ++step)
-      traded[at(wide, step)] = own[step];
+      traded[at(to, step)] = own[step];
   }
-  access.layout = wide;
-  elements = traded;
+  return traded;
 }
 
 void update(Thread &t, tile::ReduceKind kind, llvm::Value *pointer,
@@ -194,11 +198,16 @@ void update(Thread &t, tile::ReduceKind kind, llvm::Value *pointer,
   Atomic::BinOp operation = kind == tile::ReduceKind::Max     ? Atomic::Max
                             : value->getType()->isIntegerTy() ? Atomic::Add
                                                               : Atomic::FAdd;
-  t.b.CreateAtomicRMW(operation, pointer, value, llvm::MaybeAlign(),
-                      llvm::AtomicOrdering::Monotonic);
+  t.vendor.update(operation, pointer, value);
 }
 
 } // namespace
+
+llvm::AtomicRMWInst *Vendor::update(llvm::AtomicRMWInst::BinOp operation,
+                                    llvm::Value *pointer, llvm::Value *value) {
+  return builder.CreateAtomicRMW(operation, pointer, value, llvm::MaybeAlign(),
+                                 llvm::AtomicOrdering::Monotonic);
+}
 
 Registers Vendor::load(llvm::Value *pointer, int64_t bytes, llvm::Value *wanted,
                        Thread &thread) {
@@ -215,7 +224,10 @@ void Vendor::store(ArrayRef<llvm::Value *> words, llvm::Value *pointer,
 void tilefuse::emitLoad(Thread &t, tile::LoadOp op) {
   Access access(t, op, op.getType());
   llvm::Type *type = t.typeOf(op.getType());
-  Registers elements(access.layout.registerCount());
+  Layout layout = access.layout;
+  if (llvm::any_of(op->getUsers(), llvm::IsaPred<tile::MatmulOp>))
+    access.layout = widenRuns(access).value_or(layout);
+  Registers elements(layout.registerCount());
   for (const Access::Run &run : access.runs(/*maskEachElement=*/false)) {
     auto [pointer, wanted] = access.locate(run.offset);
     // Reading what the mask hides is harmless, and keeps the run whole.
@@ -234,7 +246,29 @@ void tilefuse::emitLoad(Thread &t, tile::LoadOp op) {
             element, llvm::Constant::getNullValue(type));
     }
   }
+  if (access.layout != layout)
+    elements = tradeWords(access, elements, access.layout, layout);
   t.set(op, elements);
+}
+
+void tilefuse::emitCopy(Thread &t, tile::CopyOp op) {
+  Access access(t, op, op.getType());
+  SharedMatrix slot(t, op.getSlot(), t.firstIndex(access.layout, 0),
+                    t.firstIndex(access.layout, 1));
+  t.when(t.holdsOriginal(access.layout), [&] {
+    for (const Access::Run &run : access.runs(/*maskEachElement=*/false)) {
+      auto [source, wanted] = access.locate(run.offset);
+      if (access.mask)
+        wanted = t.b.CreateAnd(wanted, t.at(access.mask, run.offset));
+      llvm::Value *target = slot.pointer(run.offset[0], run.offset[1]);
+      // A mask that a product shares forces that product's short runs on it.
+      int64_t bytes = access.bytes(run);
+      if (bytes == SharedMatrix::chunkBytes)
+        t.vendor.startCopy(target, source, wanted);
+      else
+        t.storeWords(t.vendor.load(source, bytes, wanted, t), target, bytes);
+    }
+  });
 }
 
 void tilefuse::emitStore(Thread &t, tile::StoreOp op) {
@@ -242,7 +276,10 @@ void tilefuse::emitStore(Thread &t, tile::StoreOp op) {
   Registers elements = t.get(op.getValue());
   if (op.getCombine())
     access.contiguous = 1;
-  widenRuns(access, elements);
+  if (std::optional<Layout> wide = widenRuns(access)) {
+    elements = tradeWords(access, elements, access.layout, *wide);
+    access.layout = *wide;
+  }
   llvm::Value *original = t.holdsOriginal(access.layout);
   for (const Access::Run &run : access.runs(/*maskEachElement=*/true)) {
     auto [pointer, wanted] = access.locate(run.offset);

@@ -1,7 +1,7 @@
 // Matrices in shared memory: putting them there, and multiplying them without a
 // matrix unit.
 
-#include "codegen/gpu/Thread.h"
+#include "codegen/gpu/SharedMatrix.h"
 
 #include <numeric>
 
@@ -13,8 +13,7 @@ using tile::SharedType;
 
 namespace {
 
-/// The swizzle keeps this many bytes together.
-constexpr int64_t chunkBytes = 16;
+constexpr int64_t chunkBytes = SharedMatrix::chunkBytes;
 
 class Matrix {
 public:
@@ -46,30 +45,69 @@ public:
   int64_t elementBytes;
 };
 
+/// Calls `store` with each run of the thread's elements that lie together in a
+/// chunk along `dim`: its first offset, its words and its bytes.
+void forEachRun(Thread &t, Value tile, int64_t dim,
+                function_ref<void(const Index &, Words, int64_t)> store) {
+  Layout layout = tile::layoutOf(tile.getType());
+  int64_t bytes = tile::storageBytes(tile::elementOf(tile.getType()));
+  int64_t run = std::gcd(layout.runLength(dim), chunkBytes / bytes);
+  for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
+    Index first = layout.offsetOf(reg, 2);
+    if (first[dim] % run != 0)
+      continue;
+    Registers elements;
+    for (Index offset = first; std::ssize(elements) < run; ++offset[dim])
+      elements.push_back(t.at(tile, offset));
+    store(first, t.toWords(elements), run * bytes);
+  }
+}
+
 } // namespace
+
+void tilefuse::emitSlot(Thread &t, tile::SlotOp op) {
+  llvm::Value *offset =
+      t.b.CreateMul(t.scalar(op.getIndex()), t.i32(op.getType().getBytes()));
+  t.set(op, {t.b.CreateAdd(offset, t.i32(op.getOffset().value_or(0)))});
+}
+
+void tilefuse::emitWrite(Thread &t, tile::WriteOp op) {
+  Layout layout = tile::layoutOf(op.getSource().getType());
+  SharedMatrix matrix(t, op.getSlot(), t.firstIndex(layout, 0),
+                      t.firstIndex(layout, 1));
+  t.when(t.holdsOriginal(layout), [&] {
+    forEachRun(t, op.getSource(), matrix.chunkDim(),
+               [&](const Index &offset, Words words, int64_t bytes) {
+                 t.storeWords(words, matrix.pointer(offset[0], offset[1]),
+                              bytes);
+               });
+  });
+}
+
+void tilefuse::emitBarrier(Thread &t, tile::BarrierOp) {
+  if (tile::contains<tile::CopyOp>(t.kernel))
+    t.vendor.finishCopies();
+  t.vendor.publishShared();
+  t.vendor.barrier();
+}
 
 void tilefuse::emitStage(Thread &t, tile::StageOp op) {
   t.set(op, {t.i32(op.getOffset().value_or(0))});
   Matrix matrix(t, op);
   Layout layout = tile::layoutOf(op.getSource().getType());
-  int64_t run = std::gcd(layout.runLength(1), matrix.chunk());
   // The buffer's last readers must be done.
   t.vendor.barrier();
   t.when(t.holdsOriginal(layout), [&] {
     llvm::Value *row = t.firstIndex(layout, 0),
                 *column = t.firstIndex(layout, 1);
-    for (int64_t reg = 0; reg < layout.registerCount(); ++reg) {
-      Index offset = layout.offsetOf(reg, 2);
-      if (offset[1] % run != 0)
-        continue;
-      Registers elements;
-      for (int64_t step = 0; step < run; ++step)
-        elements.push_back(t.at(op.getSource(), {offset[0], offset[1] + step}));
-      t.storeWords(t.toWords(elements),
-                   matrix.pointer(t.b.CreateAdd(row, t.i32(offset[0])),
-                                  t.b.CreateAdd(column, t.i32(offset[1]))),
-                   run * matrix.elementBytes);
-    }
+    forEachRun(t, op.getSource(), 1,
+               [&](const Index &offset, Words words, int64_t bytes) {
+                 t.storeWords(
+                     words,
+                     matrix.pointer(t.b.CreateAdd(row, t.i32(offset[0])),
+                                    t.b.CreateAdd(column, t.i32(offset[1]))),
+                     bytes);
+               });
   });
   t.vendor.publishShared();
   t.vendor.barrier();

@@ -98,6 +98,7 @@ mlir::LogicalResult emitFind(Thread &thread, tile::FindOp op);
 
 void emitLoad(Thread &thread, tile::LoadOp op);
 void emitStore(Thread &thread, tile::StoreOp op);
+void emitCopy(Thread &thread, tile::CopyOp op);
 
 /// Opens the mailboxes of all reductions over the cluster. Gives the op of the
 /// kernel's body before which to wait for the other workgroups' mailboxes.
@@ -108,7 +109,11 @@ void emitAny(Thread &thread, tile::AnyOp op);
 void emitStage(Thread &thread, tile::StageOp op);
 void emitFetch(Thread &thread, tile::FetchOp op);
 void emitErase(Thread &thread, tile::EraseOp op);
+void emitSlot(Thread &thread, tile::SlotOp op);
+void emitWrite(Thread &thread, tile::WriteOp op);
+void emitBarrier(Thread &thread, tile::BarrierOp op);
 void emitMultiplyAdds(Thread &thread, tile::MatmulOp op);
+void emitWarpProduct(Thread &thread, tile::MatmulOp op);
 
 } // namespace tilefuse
 

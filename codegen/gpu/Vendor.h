@@ -14,6 +14,8 @@ class Thread;
 /// The LLVM values that stand for one value of a kernel, in one thread.
 using Registers = llvm::SmallVector<llvm::Value *, 4>;
 
+using Words = llvm::ArrayRef<llvm::Value *>;
+
 /// Every vendor numbers these alike.
 constexpr unsigned globalAddressSpace = 1, sharedAddressSpace = 3;
 
@@ -50,6 +52,28 @@ public:
                          llvm::Value *wanted, Thread &thread);
   virtual void store(llvm::ArrayRef<llvm::Value *> words, llvm::Value *pointer,
                      int64_t bytes, llvm::Value *wanted, Thread &thread);
+
+  /// Combines a value with global memory atomically.
+  virtual llvm::AtomicRMWInst *update(llvm::AtomicRMWInst::BinOp operation,
+                                      llvm::Value *pointer, llvm::Value *value);
+
+  /// The warp's matrix instruction: `sums` plus the product of two fragments.
+  virtual Registers multiply(const tile::MatrixInstruction &matrix,
+                             llvm::Type *element, Words left, Words right,
+                             Words sums) = 0;
+  /// If the instruction `hasBlockLoads`: one word of each of four blocks, of
+  /// which each lane points to one row.
+  virtual Registers loadBlocks(llvm::Value *pointer, bool transposed) {
+    return {};
+  }
+
+  // Only chips with `hasAsyncCopy` need these.
+
+  /// Starts to copy 16 bytes to shared memory, or zeros unless `wanted`.
+  virtual void startCopy(llvm::Value *target, llvm::Value *source,
+                         llvm::Value *wanted) {}
+  /// Waits for all of this thread's copies.
+  virtual void finishCopies() {}
 
   /// Called at the start and at the end of the kernel.
   virtual void begin(Thread &thread) {}

@@ -1,5 +1,6 @@
 // The ids, accesses, lane exchanges and barriers of NVIDIA's GPUs.
 
+#include "codegen/nvptx/Ampere.h"
 #include "codegen/nvptx/Hopper.h"
 #include "codegen/nvptx/InlinePtx.h"
 
@@ -106,6 +107,26 @@ public:
     store.inputs({wanted, pointer});
     store.emit("@$0 st.global" + accessSuffix(bytes) + " [$1], {" +
                store.inputs(words) + "};");
+  }
+
+  Registers multiply(const tile::MatrixInstruction &, Type *element, Words left,
+                     Words right, Words sums) override {
+    return emitMmaSync(builder, element, left, right, sums);
+  }
+
+  Registers loadBlocks(Value *pointer, bool transposed) override {
+    return emitLdmatrix(builder, pointer, transposed);
+  }
+
+  void startCopy(Value *target, Value *source, Value *wanted) override {
+    Value *bytes =
+        builder.CreateSelect(wanted, builder.getInt32(16), builder.getInt32(0));
+    builder.CreateIntrinsic(Intrinsic::nvvm_cp_async_cg_shared_global_16_s,
+                            {target, source, bytes});
+  }
+
+  void finishCopies() override {
+    builder.CreateIntrinsic(Intrinsic::nvvm_cp_async_wait_all, {});
   }
 
   void begin(Thread &thread) override {

@@ -182,7 +182,7 @@ const Chip &Chip::of(Operation *op) {
 }
 
 const MatrixInstruction *Chip::matrixFor(Type element) const {
-  return element.isF16() || element.isBF16() ? teamMatrix : nullptr;
+  return element.isF16() || element.isBF16() ? matrixOf({}) : nullptr;
 }
 
 const MatrixInstruction *Chip::matrixOf(const Schedule &schedule) const {

@@ -81,6 +81,7 @@ private:
   Sweep &sweep;
   /// Loaded once for an item, if it owns queries.
   Terms ownTerms;
+  bool roundsEarly = false;
 };
 
 Heads outputGradient(fuse::AttentionGradientOp op,
@@ -130,6 +131,7 @@ GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
 }
 
 void GradientKernel::build(const SweepTiles &tiles) {
+  roundsEarly = tiles.roundsEarly;
   Values state = {sweep.zeros(tiles.partOf(problem.key.dimension())),
                   sweep.zeros(tiles.partOf(problem.value.dimension()))};
   if (task.rows == Query) {
@@ -225,7 +227,7 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
   bool mayBeNan = slopes != probabilities || sweep.mask.hidesWholeKeys();
   // For a matrix unit the first block of scores is rounded before the second
   // starts, so that they share registers and blocks can be wider.
-  if (tile::Chip::of(op).matrixFor(problem.element))
+  if (roundsEarly)
     slopes = b.convert(slopes, problem.element);
   Value incoming = task.needsScoreGradient()
                        ? sweep.multiply(owned[1], streamed[1], at)

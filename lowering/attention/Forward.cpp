@@ -33,12 +33,10 @@ LogicalResult tilefuse::lowerForward(TileBuilder &b, fuse::AttentionOp op,
 
   Sweep sweep(b, problem, *tiles, Query, problem.value.dimension(), name,
               "attention");
-  const tile::MatrixInstruction *matrix =
-      tile::Chip::of(op).matrixFor(problem.element);
   // 2^8 is far inside the range of f16, unless a weight multiplies it.
   double margin = problem.weight.empty() || !problem.element.isF16() ? 8 : 0;
-  OnlineSoftmax softmax(b, tiles->rows, matrix ? matrix->columnStep : 1,
-                        problem.approximate, margin);
+  OnlineSoftmax softmax(b, tiles->rows, tiles->spread, problem.approximate,
+                        margin);
   Values start = softmax.start(tiles->partOf(problem.value.dimension()),
                                problem.scoreType);
 

@@ -1,6 +1,7 @@
 #include "lowering/attention/Schedule.h"
 
 #include "lowering/KernelPass.h"
+#include "lowering/attention/WarpSchedule.h"
 
 using namespace mlir;
 using namespace tilefuse;
@@ -11,18 +12,18 @@ using tile::Schedule;
 static constexpr int64_t step = 16;
 
 /// All of a dimension if `most` allows, else the size of equal parts.
-static int64_t divide(int64_t dimension, int64_t most) {
+static int64_t divide(int64_t dimension, int64_t most, int64_t unit = step) {
   int64_t parts = llvm::divideCeilSigned(dimension, most);
   return llvm::alignTo(llvm::divideCeilSigned(dimension, parts),
-                       parts == 1 ? step : std::min<int64_t>(most, 64));
+                       parts == 1 ? unit : std::min<int64_t>(most, 64));
 }
 
 int64_t SweepTiles::depthOf(int64_t dimension) const {
-  return divide(dimension, maxDepth);
+  return divide(dimension, maxDepth, outputStep);
 }
 
 int64_t SweepTiles::partOf(int64_t dimension) const {
-  return divide(dimension, maxOutput);
+  return divide(dimension, maxOutput, outputStep);
 }
 
 /// The columns that one kernel can accumulate. Without a matrix unit, every
@@ -55,10 +56,9 @@ int64_t fill(Schedule::Field &field, int64_t value) {
   return *field;
 }
 
-class MatrixUnitHeuristic {
+class TeamHeuristic {
 public:
-  MatrixUnitHeuristic(SweepTiles &tiles, const Chip &chip,
-                      const SweepTraits &traits)
+  TeamHeuristic(SweepTiles &tiles, const Chip &chip, const SweepTraits &traits)
       : tiles(tiles), schedule(tiles.schedule), chip(chip),
         matrix(*chip.teamMatrix), traits(traits) {
     for (int64_t dimension : traits.outputs)
@@ -73,6 +73,10 @@ public:
     teams = std::max<int64_t>(warps / matrix.warps, 1);
     tiles.rows = fill(schedule.rows, teams * matrix.rows);
     tiles.columns = fill(schedule.columns, widestBlock());
+    if (schedule.fillsOwnBuffers()) {
+      fill(schedule.overlap, 1);
+      return;
+    }
     for (Schedule::Field *field :
          {&schedule.overlap, &schedule.turns, &schedule.persistent})
       fill(*field, stages > 0);
@@ -167,6 +171,35 @@ private:
   int64_t stages = 0, teams = 0;
 };
 
+/// Chooses the instruction and the kind of copy, and then the sizes.
+LogicalResult chooseForMatrixUnit(Operation *op, SweepTiles &tiles,
+                                  const SweepTraits &traits) {
+  const Chip &chip = Chip::of(op);
+  Schedule &schedule = tiles.schedule;
+  if (traits.fewRows && chip.teamMatrix)
+    fill(schedule.synchronous, traits.fewRows < chip.teamMatrix->rows);
+  const tile::MatrixInstruction &matrix = *chip.matrixOf(schedule);
+  if (matrix.isSynchronous() || traits.gathers)
+    fill(schedule.copy,
+         chip.hasAsyncCopy ? Schedule::ByThreads : Schedule::ThroughRegisters);
+  if ((schedule.copy == Schedule::ByThreads && !chip.hasAsyncCopy) ||
+      (schedule.copy == Schedule::ByEngine && matrix.isSynchronous()))
+    return op->emitError("the schedule asks for a kind of copy that ")
+           << chip.name << " lacks with this matrix instruction";
+  if (schedule.fillsOwnBuffers())
+    schedule.turns = schedule.bulkStore = std::nullopt;
+
+  tiles.outputStep = std::max(step, matrix.columnStep);
+  // Longer runs of neighbours would make a partial sum of each.
+  tiles.spread = matrix.accumulator.runLength(1) <= 2 ? matrix.columnStep : 1;
+  tiles.roundsEarly = chip.multipliesBFloat;
+  if (matrix.isSynchronous())
+    chooseWarpTiles(tiles, chip, traits);
+  else
+    TeamHeuristic(tiles, chip, traits).run();
+  return success();
+}
+
 } // namespace
 
 FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
@@ -183,8 +216,10 @@ FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
                        : 1;
 
   if (chip.matrixFor(traits.element)) {
-    MatrixUnitHeuristic(tiles, chip, traits).run();
+    if (failed(chooseForMatrixUnit(op, tiles, traits)))
+      return failure();
   } else {
+    schedule.synchronous = schedule.copy = schedule.held = std::nullopt;
     schedule.stages = schedule.overlap = schedule.bulkStore = std::nullopt;
     if (!chip.isCpu())
       fill(schedule.warps, 256 / chip.waveSize);
@@ -192,9 +227,10 @@ FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
     tiles.columns = fill(schedule.columns, chip.isCpu() ? 128 : 32);
     tiles.maxDepth = fill(schedule.depth, tiles.maxOutput);
   }
-  if (tiles.rows < 1 || tiles.columns % step != 0 || tiles.maxDepth % step != 0)
+  if (tiles.rows < 1 || tiles.columns % tiles.outputStep != 0 ||
+      tiles.maxDepth % tiles.outputStep != 0)
     return op->emitError("the schedule needs rows, and columns and a depth "
                          "that are multiples of ")
-           << step;
+           << tiles.outputStep;
   return tiles;
 }

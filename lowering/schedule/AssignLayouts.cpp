@@ -8,6 +8,7 @@
 
 #include "lowering/KernelPass.h"
 #include "lowering/Passes.h"
+#include "lowering/schedule/Buffers.h"
 
 #include "llvm/ADT/EquivalenceClasses.h"
 
@@ -54,6 +55,11 @@ private:
   void connect(Operation *op) {
     if (isa<tile::ReduceOp>(op))
       return joinPairs(op->getOperands(), op->getResults());
+    // A warp's instruction also takes a left operand in a layout of its own.
+    if (auto product = dyn_cast<tile::MatmulOp>(op))
+      return product.getAccumulator()
+                 ? join({product.getAccumulator(), product})
+                 : join(product.getResult());
     if (op->hasTrait<OpTrait::IsTerminator>())
       return joinPairs(op->getOperands(), op->getParentOp()->getResults());
     if (op->getNumRegions() == 0) {
@@ -82,6 +88,65 @@ FailureOr<Layout> matrixLayout(Operation *product, int64_t warps) {
   return layout;
 }
 
+/// One warp's layout, repeated down the rows. Spare warps hold copies.
+FailureOr<Layout> warpLayout(Layout layout, tile::MatmulOp product,
+                             int64_t warps) {
+  if (!llvm::isPowerOf2_64(warps))
+    return product.emitError("the schedule's warps must be a power of two");
+  int64_t rows = layout.extent(0);
+  int64_t down =
+      std::clamp<int64_t>(product.getType().getDimSize(0) / rows, 1, warps);
+  down = llvm::bit_floor<uint64_t>(down);
+  layout.warps = {{down, 0, rows}};
+  if (down < warps)
+    layout.warps.push_back({warps / down});
+  return layout;
+}
+
+/// For a matrix on its way to shared memory. Neighbouring lanes take the chunks
+/// of a row that cover all banks, and warps go down the rows, so that a thread
+/// needs few addresses. To transpose, a thread needs neighbouring rows instead.
+Layout fillLayout(const tile::Index &shape, int64_t vector, bool transposes,
+                  tile::ThreadGrid grid) {
+  Layout layout;
+  tile::Index covered = {1, 1};
+  auto spread = [&](tile::Digits &digits, int64_t dim, int64_t count) {
+    int64_t size = std::gcd(shape[dim] / covered[dim], count);
+    if (size > 1)
+      digits.push_back({size, dim, covered[dim]});
+    covered[dim] *= size;
+    return size;
+  };
+  spread(layout.registers, 1, vector);
+  grid.lanes /= spread(layout.lanes, 1, vector > 1 ? 8 : grid.lanes);
+  if (transposes) {
+    grid.warps /= spread(layout.warps, 1, grid.warps);
+    spread(layout.registers, 0,
+           std::clamp<int64_t>(shape[0] / (grid.lanes * grid.warps), 2, 8));
+  }
+  for (int64_t dim : {0, 1}) {
+    grid.lanes /= spread(layout.lanes, dim, grid.lanes);
+    grid.warps /= spread(layout.warps, dim, grid.warps);
+  }
+  if (grid.lanes > 1)
+    layout.lanes.push_back({grid.lanes});
+  if (grid.warps > 1)
+    layout.warps.push_back({grid.warps});
+  return layout;
+}
+
+/// The buffer that a tile fills, or null.
+tile::SharedType slotOf(Value tile) {
+  if (auto copy = tile.getDefiningOp<tile::CopyOp>())
+    return copy.getSlot().getType();
+  tile::SharedType slot;
+  for (Operation *user : tile.getUsers())
+    if (auto write = dyn_cast<tile::WriteOp>(user))
+      if (!slot || slot.getOrder() != tile::Order::Transposed)
+        slot = write.getSlot().getType();
+  return slot;
+}
+
 /// Each warp holds whole rows, so that their reductions need only shuffles.
 Layout multiplyAddLayout(int64_t lanes, int64_t warps) {
   constexpr int64_t across = 8;
@@ -95,18 +160,38 @@ FailureOr<Layout> arrange(tile::KernelOp kernel, ArrayRef<Value> family) {
   tile::Schedule schedule = kernel.getSchedule().getValue();
   int64_t warps = schedule.warps.value_or(1);
   tile::Index common(tile::shapeOf(family.front().getType()).size(), 0);
+  tile::MatmulOp reader;
+  tile::SharedType slot;
   for (Value member : family) {
     Operation *op = member.getDefiningOp();
     if (isa_and_nonnull<tile::MatmulStartOp>(op) ||
-        llvm::any_of(member.getUsers(), llvm::IsaPred<tile::SendOp>))
+        llvm::any_of(member.getUsers(),
+                     llvm::IsaPred<tile::SendOp, tile::MatmulStartOp>))
       return matrixLayout(kernel, warps);
-    if (isa_and_nonnull<tile::MatmulOp>(op))
+    if (auto product = dyn_cast_or_null<tile::MatmulOp>(op)) {
+      if (tile::matrixOf(kernel, tile::elementOf(product.getRhs().getType())))
+        return warpLayout(chip.warpMatrix->accumulator, product, warps);
       return multiplyAddLayout(chip.waveSize, warps);
+    }
+    for (Operation *user : member.getUsers())
+      if (auto product = dyn_cast<tile::MatmulOp>(user);
+          product && product.getLhs() == member)
+        reader = product;
+    if (!slot || slot.getOrder() != tile::Order::Transposed)
+      slot = slotOf(member) ? slotOf(member) : slot;
     for (auto [divisor, size] :
          llvm::zip(common, tile::shapeOf(member.getType())))
       divisor = size > 1 ? std::gcd(divisor, size) : divisor;
   }
   std::replace(common.begin(), common.end(), 0, 1);
+  if (reader)
+    return warpLayout(chip.warpMatrix->left, reader, warps);
+  if (slot) {
+    int64_t chunk = chunkBytes / tile::storageBytes(slot.getElementType());
+    return fillLayout(common, schedule.vector == 1 ? 1 : chunk,
+                      slot.getOrder() == tile::Order::Transposed,
+                      {chip.waveSize, warps});
+  }
   return Layout::coalesced(common, schedule.vector.value_or(1),
                            schedule.rowThreads.value_or(warps * chip.waveSize),
                            {chip.waveSize, warps, kernel.getCluster()});
@@ -116,7 +201,11 @@ LogicalResult assign(Value tile, const Layout &arrangement) {
   auto type = cast<RankedTensorType>(tile.getType());
   Layout layout = arrangement.fit(type.getShape());
   // A matrix instruction cannot compute copies of a single row.
-  bool mayCopy = !tile.getDefiningOp<tile::MatmulStartOp>();
+  auto product = tile.getDefiningOp<tile::MatmulOp>();
+  bool mayCopy =
+      !tile.getDefiningOp<tile::MatmulStartOp>() &&
+      !(product &&
+        tile::matrixOf(product, tile::elementOf(product.getRhs().getType())));
   for (auto [dim, size] : llvm::enumerate(type.getShape()))
     if (size % arrangement.extent(dim) != 0 && (size > 1 || !mayCopy))
       return emitError(tile.getLoc(), "the schedule spreads its threads over ")

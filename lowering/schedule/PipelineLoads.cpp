@@ -4,6 +4,7 @@
 #include "lowering/KernelPass.h"
 #include "lowering/Passes.h"
 #include "lowering/schedule/Boxes.h"
+#include "lowering/schedule/Buffers.h"
 
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/MapVector.h"
@@ -36,19 +37,6 @@ bool streams(tile::StageOp stage, bool persistent) {
   for (Operation *op = stage; op; op = op->getParentOp())
     loops += isa<LoopLikeOpInterface>(op);
   return loops > (persistent ? 1 : 0);
-}
-
-/// The op after which no product still reads the buffer.
-Operation *lastReader(Value buffer) {
-  Operation *last = buffer.getDefiningOp();
-  for (Operation *user : buffer.getUsers()) {
-    if (isa<tile::MatmulStartOp>(user))
-      user = *user->user_begin();
-    user = buffer.getParentBlock()->findAncestorOpInBlock(*user);
-    if (last->isBeforeInBlock(user))
-      last = user;
-  }
-  return last;
 }
 
 bool isAllTrue(Value mask) {
@@ -96,7 +84,7 @@ void makeChannel(tile::KernelOp kernel, const Stagings &stagings,
 LogicalResult pipeline(tile::KernelOp kernel) {
   tile::Schedule schedule = kernel.getSchedule().getValue();
   int64_t stages = schedule.stages.value_or(0);
-  if (stages == 0)
+  if (stages == 0 || schedule.fillsOwnBuffers())
     return success();
   llvm::MapVector<uint64_t, Stagings> buffers;
   kernel.walk([&](tile::StageOp stage) {

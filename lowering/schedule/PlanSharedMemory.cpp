@@ -15,14 +15,19 @@ LogicalResult planSharedMemory(tile::KernelOp kernel) {
 
   // Matrices come first: their sizes keep each other aligned.
   DenseMap<uint64_t, int64_t> buffers;
+  auto place = [&](auto op, int64_t count) {
+    if (!buffers.contains(op.getBuffer()))
+      buffers[op.getBuffer()] = take(count * op.getType().getBytes());
+    op.setOffset(buffers[op.getBuffer()]);
+  };
   kernel.walk([&](Operation *op) {
     if (auto channel = dyn_cast<tile::ChannelOp>(op)) {
       tile::ChannelType type = channel.getType();
       channel.setOffset(take(type.getStages() * type.getSlot().getBytes()));
     } else if (auto stage = dyn_cast<tile::StageOp>(op)) {
-      if (!buffers.contains(stage.getBuffer()))
-        buffers[stage.getBuffer()] = take(stage.getType().getBytes());
-      stage.setOffset(buffers[stage.getBuffer()]);
+      place(stage, 1);
+    } else if (auto slot = dyn_cast<tile::SlotOp>(op)) {
+      place(slot, static_cast<int64_t>(slot.getCount()));
     } else if (auto send = dyn_cast<tile::SendOp>(op)) {
       send.setOffset(
           take(tile::sharedTypeOf(send.getSource().getType()).getBytes()));

@@ -1,41 +1,40 @@
-// Puts the operands of each product where the chip multiplies them. A matrix
-// instruction is asynchronous, so its products become a start and a wait.
+// Puts the operands of each product where the chip multiplies them. The matrix
+// instruction of a team is asynchronous, so its products become a start and a
+// wait.
 
 #include "lowering/KernelPass.h"
 #include "lowering/Passes.h"
 #include "lowering/schedule/Boxes.h"
+#include "lowering/schedule/Buffers.h"
 
 using namespace mlir;
 using namespace tilefuse;
+using tile::Order;
 
 namespace {
 
-LogicalResult stageOperands(tile::KernelOp kernel) {
-  const tile::Chip &chip = tile::Chip::of(kernel);
-  int64_t buffers = 0;
-  auto stageAt = [&](OpBuilder &builder, Value tile) -> Value {
-    return tile::StageOp::create(builder, tile.getLoc(),
-                                 tile::sharedTypeOf(tile.getType()), tile,
-                                 buffers++, IntegerAttr());
-  };
-  // Staging follows the definition, so that it leaves loops with its tile.
-  DenseMap<Value, Value> staged;
-  auto stage = [&](OpOperand &operand) {
-    Value &buffer = staged[operand.get()];
-    if (!buffer) {
-      OpBuilder builder(kernel.getContext());
-      builder.setInsertionPointAfterValue(operand.get());
-      buffer = stageAt(builder, operand.get());
-    }
-    operand.set(buffer);
-  };
-  kernel.walk([&](tile::MatmulOp product) {
+bool streams(Value tile) {
+  return tile.getParentRegion()->getParentOfType<scf::WhileOp>() != nullptr;
+}
+
+class Staging {
+public:
+  explicit Staging(tile::KernelOp kernel)
+      : schedule(kernel.getSchedule().getValue()),
+        stages(schedule.stages.value_or(0)),
+        room(tile::Chip::of(kernel).sharedBytes -
+             (schedule.fillsOwnBuffers() ? 0 : barrierReserve)) {}
+
+  void stageOperands(tile::MatmulOp product) {
     const tile::MatrixInstruction *matrix =
-        chip.matrixFor(tile::elementOf(product.getLhs().getType()));
-    if (!matrix || product.getLhs().getDefiningOp<tile::LoadOp>())
-      stage(product.getLhsMutable());
-    stage(product.getRhsMutable());
-    if (!matrix)
+        tile::matrixOf(product, tile::elementOf(product.getLhs().getType()));
+    bool byLanes = matrix && matrix->isSynchronous() && !matrix->hasBlockLoads;
+    if (!matrix || (product.getLhs().getDefiningOp<tile::LoadOp>() &&
+                    loadedLefts++ >= schedule.held.value_or(0)))
+      stage(product.getLhsMutable(), byLanes ? Order::Left : Order::Swizzled);
+    Order right = product.getTransposed() ? Order::Right : Order::Transposed;
+    stage(product.getRhsMutable(), byLanes ? right : Order::Swizzled);
+    if (!matrix || matrix->isSynchronous())
       return;
     ImplicitLocOpBuilder b(product.getLoc(), product);
     Value started = tile::MatmulStartOp::create(
@@ -44,35 +43,62 @@ LogicalResult stageOperands(tile::KernelOp kernel) {
     product.replaceAllUsesWith(
         tile::MatmulWaitOp::create(b, started).getResult());
     product.erase();
-  });
+  }
 
-  int64_t stages = kernel.getSchedule().getValue().stages.value_or(0);
-  if (stages == 0)
-    return success();
-  int64_t room = chip.sharedBytes - barrierReserve;
-  auto bytesOf = [&](Value tile) {
-    bool streams =
-        tile.getParentRegion()->getParentOfType<scf::WhileOp>() != nullptr;
-    return tile::sharedTypeOf(tile.getType()).getBytes() *
-           (streams ? stages : 1);
-  };
-  for (Value tile : llvm::make_first_range(staged))
-    room -= bytesOf(tile);
-  // Among products, a row that every warp needs comes through a channel too, if
-  // there is room. That hides its latency, and it takes registers only from its
-  // first use on.
-  kernel.walk([&](tile::LoadOp load) {
-    if (load->getBlock()->getOps<tile::MatmulStartOp>().empty() ||
-        !isBox(load) || load.getMask() || load->use_empty() ||
-        tile::shapeOf(load.getType())[0] != 1 || bytesOf(load) > room)
+  /// Among products, a row that every warp needs is loaded ahead too, if there
+  /// is room. That hides its latency, and it takes registers only from its
+  /// first use on.
+  void stageRow(tile::LoadOp load) {
+    bool movable = schedule.fillsOwnBuffers()
+                       ? hasWholeChunks(load) && streams(load)
+                       : isBox(load);
+    if (stages == 0 || !movable || load.getMask() || load->use_empty() ||
+        llvm::none_of(*load->getBlock(),
+                      llvm::IsaPred<tile::MatmulStartOp, tile::MatmulOp>) ||
+        tile::shapeOf(load.getType())[0] != 1 ||
+        llvm::any_of(load->getUsers(), llvm::IsaPred<tile::StageOp>) ||
+        bytesOf(load, Order::Swizzled) > room)
       return;
-    room -= bytesOf(load);
     OpBuilder builder(firstUserOf(load));
-    Value buffer = stageAt(builder, load);
+    Value buffer = stageAt(builder, load, Order::Swizzled);
     Value fetched =
         tile::FetchOp::create(builder, load.getLoc(), load.getType(), buffer);
     load.getResult().replaceAllUsesExcept(fetched, buffer.getDefiningOp());
-  });
+  }
+
+private:
+  int64_t bytesOf(Value tile, Order order) const {
+    return tile::sharedTypeOf(tile.getType(), order).getBytes() *
+           (streams(tile) ? stages : 1);
+  }
+
+  Value stageAt(OpBuilder &builder, Value tile, Order order) {
+    room -= bytesOf(tile, order);
+    return tile::StageOp::create(builder, tile.getLoc(),
+                                 tile::sharedTypeOf(tile.getType(), order),
+                                 tile, buffers++, IntegerAttr());
+  }
+
+  /// Staging follows the definition, so that it leaves loops with its tile.
+  void stage(OpOperand &operand, Order order) {
+    Value &buffer = staged[{operand.get(), order}];
+    if (!buffer) {
+      OpBuilder builder(operand.get().getContext());
+      builder.setInsertionPointAfterValue(operand.get());
+      buffer = stageAt(builder, operand.get(), order);
+    }
+    operand.set(buffer);
+  }
+
+  tile::Schedule schedule;
+  int64_t stages, room, buffers = 0, loadedLefts = 0;
+  DenseMap<std::pair<Value, Order>, Value> staged;
+};
+
+LogicalResult stageOperands(tile::KernelOp kernel) {
+  Staging staging(kernel);
+  kernel.walk([&](tile::MatmulOp product) { staging.stageOperands(product); });
+  kernel.walk([&](tile::LoadOp load) { staging.stageRow(load); });
   return success();
 }
 

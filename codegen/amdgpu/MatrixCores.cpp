@@ -1,0 +1,72 @@
+#include "codegen/amdgpu/MatrixCores.h"
+
+#include "llvm/IR/IntrinsicsAMDGPU.h"
+
+using namespace llvm;
+using namespace tilefuse;
+using Opcode = tile::MatrixInstruction::Opcode;
+
+namespace {
+
+struct Form {
+  Intrinsic::ID forHalf, forBFloat;
+  /// The words of each operand.
+  size_t words;
+  /// The older intrinsics take bf16 as i16.
+  bool takesBFloat = false;
+  /// MFMA's controls for broadcasts between blocks, which stay off.
+  size_t controls = 0;
+};
+
+Form formOf(Opcode opcode) {
+  switch (opcode) {
+  case Opcode::Mfma32x32x8:
+    return {Intrinsic::amdgcn_mfma_f32_32x32x8f16,
+            Intrinsic::amdgcn_mfma_f32_32x32x8bf16_1k, 2, false, 3};
+  case Opcode::Mfma32x32x16:
+    return {Intrinsic::amdgcn_mfma_f32_32x32x16_f16,
+            Intrinsic::amdgcn_mfma_f32_32x32x16_bf16, 4, true, 3};
+  case Opcode::WmmaRdna3:
+  case Opcode::WmmaRdna4:
+    return {Intrinsic::amdgcn_wmma_f32_16x16x16_f16,
+            Intrinsic::amdgcn_wmma_f32_16x16x16_bf16,
+            opcode == Opcode::WmmaRdna3 ? 8U : 4U};
+  default:
+    llvm_unreachable("not an instruction of AMD's");
+  }
+}
+
+Value *pack(IRBuilder<> &b, Words elements) {
+  Value *vector = PoisonValue::get(
+      FixedVectorType::get(elements.front()->getType(), elements.size()));
+  for (auto [position, element] : enumerate(elements))
+    vector = b.CreateInsertElement(vector, element, position);
+  return vector;
+}
+
+} // namespace
+
+Registers amdgpu::multiply(IRBuilder<> &b,
+                           const tile::MatrixInstruction &matrix, Type *element,
+                           Words left, Words right, Words sums) {
+  Form form = formOf(matrix.opcode);
+  bool isHalf = element->isHalfTy();
+  Type *type = FixedVectorType::get(
+      isHalf || form.takesBFloat ? element : b.getInt16Ty(), 2 * form.words);
+  Value *sum = pack(b, sums);
+  for (size_t first = 0; first < left.size(); first += form.words) {
+    Registers operands;
+    // The product is transposed; see dialect/tile/Chip.cpp.
+    for (Words side : {right, left})
+      operands.push_back(
+          b.CreateBitCast(pack(b, side.slice(first, form.words)), type));
+    operands.push_back(sum);
+    operands.append(form.controls, b.getInt32(0));
+    sum = b.CreateIntrinsic(sum->getType(),
+                            isHalf ? form.forHalf : form.forBFloat, operands);
+  }
+  Registers results;
+  for (size_t position : seq(sums.size()))
+    results.push_back(b.CreateExtractElement(sum, position));
+  return results;
+}

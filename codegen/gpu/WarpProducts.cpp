@@ -1,0 +1,145 @@
+// Products by the matrix instruction of a single warp, from the layouts in the
+// chip's table. A vendor only adds the instruction itself.
+
+#include "codegen/gpu/SharedMatrix.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using tile::Digit;
+using tile::Index;
+using tile::Layout;
+
+namespace {
+
+/// Operands have 16 bits.
+constexpr int64_t chunkElements = SharedMatrix::chunkBytes / 2;
+
+/// One side of a product, as lines (rows or columns) by depth. A fragment is
+/// the words that a thread gives to the instruction.
+class Operand {
+public:
+  /// `alongDepth` says that the value's rows run along the depth. The warp's
+  /// lines begin at `firstLine`.
+  Operand(Thread &thread, Value value, const Layout &layout, bool alongDepth,
+          llvm::Value *firstLine)
+      : t(thread), value(value), layout(layout), alongDepth(alongDepth) {
+    if (!isa<tile::SharedType>(value.getType()))
+      return;
+    Layout readers = {.lanes = layout.lanes};
+    // Eight lanes name the stored rows of each block, which fills one word.
+    if (t.chip.warpMatrix->hasBlockLoads)
+      readers.lanes = {
+          {8, alongDepth, 1}, layout.registers[1], layout.registers[2]};
+    llvm::Value *row = t.b.CreateAdd(t.firstIndex(readers, 0), firstLine);
+    llvm::Value *column = t.firstIndex(readers, 1);
+    if (alongDepth)
+      std::swap(row, column);
+    shared.emplace(t, value, row, column);
+  }
+
+  Registers fragment(int64_t line, int64_t depth) const {
+    return shared ? read(line, depth) : gather(line, depth);
+  }
+
+private:
+  llvm::Value *pointer(int64_t line, int64_t depth) const {
+    return alongDepth ? shared->pointer(depth, line)
+                      : shared->pointer(line, depth);
+  }
+
+  Registers read(int64_t line, int64_t depth) const {
+    if (t.chip.warpMatrix->hasBlockLoads)
+      return t.vendor.loadBlocks(pointer(line, depth), alongDepth);
+    Registers words;
+    for (int64_t reg = 0; reg < layout.registerCount(); reg += chunkElements) {
+      Index offset = layout.offsetOf(reg, 2);
+      words.append(t.loadWords(pointer(line + offset[0], depth + offset[1]),
+                               SharedMatrix::chunkBytes));
+    }
+    return words;
+  }
+
+  /// Where the instruction wants copies in two lanes that hold a half each of
+  /// an earlier result, they trade.
+  Registers gather(int64_t line, int64_t depth) const {
+    Digit last = tile::layoutOf(value.getType()).lanes.back();
+    bool trades = last != layout.lanes.back();
+    Registers elements;
+    for (int64_t reg = 0; reg < layout.registerCount() >> trades; ++reg) {
+      Index offset = layout.offsetOf(reg, 2);
+      elements.push_back(t.at(value, {line + offset[0], depth + offset[1]}));
+    }
+    Registers own = t.toWords(elements);
+    if (!trades)
+      return own;
+    unsigned half = t.chip.waveSize / 2;
+    llvm::Value *upper = t.b.CreateICmpUGE(t.lane, t.i32(half));
+    Registers first, second;
+    for (llvm::Value *word : own) {
+      llvm::Value *other = t.vendor.shuffleXor(word, half);
+      first.push_back(t.b.CreateSelect(upper, other, word));
+      second.push_back(t.b.CreateSelect(upper, word, other));
+    }
+    first.append(second);
+    return first;
+  }
+
+  Thread &t;
+  Value value;
+  const Layout &layout;
+  bool alongDepth;
+  std::optional<SharedMatrix> shared;
+};
+
+} // namespace
+
+void tilefuse::emitWarpProduct(Thread &t, tile::MatmulOp op) {
+  const tile::MatrixInstruction &matrix = *t.chip.warpMatrix;
+  Layout layout = tile::layoutOf(op.getType()), warps = {.warps = layout.warps};
+  Index shape = tile::shapeOf(op.getType());
+  llvm::Type *element = t.typeOf(op.getRhs().getType());
+  // All warps together cover `band` rows at a time.
+  int64_t band = matrix.rows * warps.extent(0);
+  int64_t pieces = matrix.right.extent(0) / matrix.columnStep;
+  Operand lhs(t, op.getLhs(), matrix.left, false, t.firstIndex(warps, 0));
+  Operand rhs(t, op.getRhs(), matrix.right, !op.getTransposed(), t.i32(0));
+
+  Registers sums =
+      op.getAccumulator()
+          ? t.get(op.getAccumulator())
+          : Registers(layout.registerCount(),
+                      llvm::Constant::getNullValue(t.b.getFloatTy()));
+  auto add = [&](int64_t row, int64_t column, ArrayRef<llvm::Value *> left,
+                 ArrayRef<llvm::Value *> right) {
+    SmallVector<int64_t, 16> places;
+    Registers own;
+    for (int64_t reg = 0; reg < matrix.accumulator.registerCount(); ++reg) {
+      Index offset = matrix.accumulator.offsetOf(reg, 2);
+      places.push_back(
+          layout.registerAt({row + offset[0], column + offset[1]}));
+      own.push_back(sums[places.back()]);
+    }
+    own = t.vendor.multiply(matrix, element, left, right, own);
+    for (auto [place, sum] : llvm::zip_equal(places, own))
+      sums[place] = sum;
+  };
+
+  // Each fragment is read once, and neighbouring instructions are independent.
+  int64_t depths = tile::shapeOf(op.getLhs().getType())[1];
+  for (int64_t depth = 0; depth < depths; depth += matrix.depth) {
+    SmallVector<Registers> lefts;
+    for (int64_t row = 0; row < shape[0]; row += band)
+      lefts.push_back(lhs.fragment(row, depth));
+    for (int64_t column = 0; column < shape[1];
+         column += pieces * matrix.columnStep) {
+      Registers right = rhs.fragment(column, depth);
+      size_t size = right.size() / pieces;
+      for (auto [index, left] : llvm::enumerate(lefts))
+        for (int64_t piece = 0; piece < pieces; ++piece)
+          add(static_cast<int64_t>(index) * band,
+              column + piece * matrix.columnStep, left,
+              ArrayRef(right).slice(piece * size, size));
+    }
+  }
+  t.set(op, sums);
+}

@@ -1,0 +1,202 @@
+// Single warps take their operands through registers, so their speed is set by
+// how often they read shared memory. More rows for each warp and wider blocks
+// read less, but take registers and shared memory, and with those the other
+// warps that could run while one waits. The few candidates are simply rated.
+//
+// The weights are reasoned from the chips' published rates, not measured.
+
+#include "lowering/attention/WarpSchedule.h"
+
+using namespace mlir;
+using namespace tilefuse;
+using tile::Chip;
+using tile::Schedule;
+
+namespace {
+
+/// The warps that keep a multiprocessor busy: two for each scheduler.
+constexpr int64_t busyWarps = 8;
+
+class Candidate {
+public:
+  Candidate(const SweepTiles &tiles, const Chip &chip,
+            const SweepTraits &traits)
+      : tiles(tiles), schedule(tiles.schedule), chip(chip),
+        matrix(*chip.warpMatrix), traits(traits),
+        threads(*schedule.warps * chip.waveSize),
+        warpRows(std::max(tiles.rows / *schedule.warps, matrix.rows)) {
+    for (auto [index, dimension] : llvm::enumerate(traits.depths)) {
+      int64_t depth = tiles.depthOf(dimension);
+      (std::cmp_less(index, *schedule.held) ? held : staged) += depth;
+      (depth >= dimension ? ahead : inPlace) += depth;
+      depths += llvm::alignTo(dimension, depth);
+    }
+    loaded = ahead + inPlace;
+    for (int64_t dimension : traits.outputs) {
+      int64_t part = tiles.partOf(dimension);
+      outputs += part;
+      // Otherwise a product of scores has loaded this operand already.
+      bool apart = traits.streams.size() > traits.depths.size() || inPlace ||
+                   part < dimension;
+      loaded += apart ? part : 0;
+      ahead += apart || !matrix.hasBlockLoads ? part : 0;
+    }
+  }
+
+  int64_t sharedBytes() const {
+    int64_t slots = std::max<int64_t>(*schedule.stages, 1);
+    int64_t columns = slots * padded(ahead) + padded(inPlace);
+    int64_t bytes = (tiles.columns * columns + tiles.rows * padded(staged)) *
+                    tile::storageBytes(traits.element);
+    if (traits.hasColumnTerms && *schedule.stages > 0)
+      bytes += 2 * slots *
+               tile::SharedType::get(traits.element.getContext(), 1,
+                                     2 * tiles.columns, traits.element)
+                   .getBytes();
+    // A captured tensor's gradient may be summed across the warps.
+    if (traits.readsEachScore && traits.depths.size() > 1)
+      bytes += 4 * tiles.columns * *schedule.warps + 1024;
+    return bytes;
+  }
+
+  int64_t registers() const {
+    // In halves of a register for each element of a block.
+    int64_t halves = traits.depths.size() > 1 ? 4 : 2;
+    halves += (traits.regionOps > 12) + 4 * traits.readsEachScore;
+    int64_t copies = matrix.left.registerCount() * chip.waveSize /
+                     (matrix.rows * matrix.depth);
+    int64_t count = warpRows *
+                    (2 * outputs + halves * tiles.columns + copies * held) /
+                    (2 * chip.waveSize);
+    if (schedule.copy == Schedule::ThroughRegisters || !traits.aligned)
+      count += tiles.columns * loaded * (traits.aligned ? 1 : 4) / 2 / threads;
+    // Fragments on their way, statistics, addresses and indices.
+    return count + 24 + (8 + 8 * copies) * warpRows / matrix.rows +
+           (matrix.hasBlockLoads ? 0 : 24);
+  }
+
+  int64_t registerLimit() const {
+    return std::min(chip.maxThreadRegisters + chip.accumulatorRegisters,
+                    chip.registers / threads);
+  }
+
+  /// The workgroups that fit a multiprocessor at once.
+  int64_t resident() const {
+    int64_t reserved = chip.hasAsyncCopy ? 1024 : 0;
+    int64_t each = llvm::alignTo(std::min(registers(), registerLimit()), 8);
+    return std::max<int64_t>(
+        std::min(chip.registers / (each * threads),
+                 chip.processorSharedBytes / (sharedBytes() + reserved)),
+        1);
+  }
+
+  /// The time for one score, in that of reading one element of shared memory.
+  double cost() const {
+    auto per = [](int64_t amount, int64_t sharers) {
+      return static_cast<double>(amount) / static_cast<double>(sharers);
+    };
+    int64_t products = depths + outputs;
+    double time = per(products, 20) + per(products, warpRows) +
+                  per(staged, tiles.columns) + per(2 * products, tiles.rows);
+    // A split depth loads the left operands again for each block.
+    if (inPlace)
+      time += per(4 * depths, tiles.columns);
+    // Each block has its search, its branches and its barriers.
+    time += per(3200, warpRows * tiles.columns);
+
+    int64_t warps = resident() * *schedule.warps;
+    time *= 1 + 0.3 * (per(busyWarps, std::min(warps, busyWarps)) - 1);
+    // Nothing runs under the barriers of a workgroup that is alone.
+    if (resident() == 1)
+      time *= 1.1;
+    if (*schedule.stages == 1)
+      time *= refillsInTime() ? 1.02 : 1.3;
+    int64_t length = traits.fewRows ? traits.fewRows : traits.length;
+    if (length > 0)
+      time *=
+          per(llvm::divideCeilSigned(length, tiles.rows) * tiles.rows, length);
+    if (registers() > registerLimit())
+      time *= 8 + per(registers() - registerLimit(), 2);
+    if (sharedBytes() > chip.sharedBytes)
+      time *= 1e6 * per(sharedBytes(), chip.sharedBytes);
+    return time;
+  }
+
+private:
+  /// The swizzled order has whole panels.
+  int64_t padded(int64_t columns) const {
+    return matrix.hasBlockLoads ? llvm::alignTo(columns, 64) : columns;
+  }
+
+  /// Whether the one slot of each matrix is free for a part of each iteration.
+  bool refillsInTime() const {
+    return schedule.copy == Schedule::ThroughRegisters ||
+           (traits.depths.size() == 1 && !traits.hasColumnTerms &&
+            !traits.fewRows);
+  }
+
+  const SweepTiles &tiles;
+  const Schedule &schedule;
+  const Chip &chip;
+  const tile::MatrixInstruction &matrix;
+  const SweepTraits &traits;
+  int64_t threads, warpRows;
+  // Sums of head dimensions: of the left operands in registers and in shared
+  // memory, of the buffers that are filled ahead and that are not, of what a
+  // block loads, and of the two kinds of product.
+  int64_t held = 0, staged = 0, ahead = 0, inPlace = 0, loaded = 0;
+  int64_t depths = 0, outputs = 0;
+};
+
+/// Each schedule once with each of the values, unless it has one.
+void vary(SmallVector<Schedule, 0> &schedules, Schedule::Field Schedule::*field,
+          ArrayRef<int64_t> values) {
+  if (schedules.front().*field)
+    return;
+  SmallVector<Schedule, 0> varied;
+  for (const Schedule &schedule : schedules)
+    for (int64_t value : values)
+      varied.emplace_back(schedule).*field = value;
+  schedules = std::move(varied);
+}
+
+} // namespace
+
+void tilefuse::chooseWarpTiles(SweepTiles &tiles, const Chip &chip,
+                               const SweepTraits &traits) {
+  const tile::MatrixInstruction &matrix = *chip.warpMatrix;
+  SmallVector<Schedule, 0> schedules = {tiles.schedule};
+  int64_t step = tiles.outputStep;
+  vary(schedules, &Schedule::overlap, {1});
+  vary(schedules, &Schedule::depth, {256, 128, 64});
+  vary(schedules, &Schedule::warps, {4, 8, 2, 1});
+  vary(schedules, &Schedule::columns, {128, 64, 32, step});
+  vary(schedules, &Schedule::held, {0, 1, 2});
+  if (traits.aligned)
+    vary(schedules, &Schedule::stages, {2, 1});
+  vary(schedules, &Schedule::stages, {0});
+
+  double least = INFINITY;
+  SweepTiles trial = tiles;
+  for (const Schedule &schedule : schedules)
+    for (int64_t bands : {1, 2}) {
+      trial.schedule = schedule;
+      trial.rows =
+          schedule.rows.value_or(bands * matrix.rows * *schedule.warps);
+      trial.schedule.rows = trial.rows;
+      trial.columns = *schedule.columns;
+      trial.maxDepth = *schedule.depth;
+      Candidate candidate(trial, chip, traits);
+      double cost = candidate.cost();
+      if (trial.rows % (matrix.rows * *schedule.warps) != 0)
+        cost *= 1e3;
+      if (cost >= least)
+        continue;
+      least = cost;
+      // More workgroups than keep it busy are not worth a cap on registers.
+      trial.schedule.resident = schedule.resident.value_or(
+          std::min(candidate.resident(),
+                   llvm::divideCeilSigned(busyWarps, *schedule.warps)));
+      tiles = trial;
+    }
+}

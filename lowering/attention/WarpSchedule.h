@@ -1,0 +1,14 @@
+#ifndef TILEFUSE_LOWERING_ATTENTION_WARPSCHEDULE_H
+#define TILEFUSE_LOWERING_ATTENTION_WARPSCHEDULE_H
+
+#include "lowering/attention/Schedule.h"
+
+namespace tilefuse {
+
+/// Fills the open fields for the matrix instruction of single warps.
+void chooseWarpTiles(SweepTiles &tiles, const tile::Chip &chip,
+                     const SweepTraits &traits);
+
+} // namespace tilefuse
+
+#endif

@@ -1,0 +1,30 @@
+#include "lowering/schedule/Buffers.h"
+
+using namespace mlir;
+
+bool tilefuse::hasWholeChunks(tile::LoadOp load) {
+  tile::ViewType view = load.getView().getType();
+  tile::Index shape = tile::shapeOf(load.getType());
+  if (shape.size() != 2 || !view.hasAlignedRows() ||
+      load.getAlong().back() != 1 || llvm::count(load.getAlong(), 1) > 1)
+    return false;
+  auto variesInRow = [](Type type) {
+    return isa<RankedTensorType>(type) && tile::shapeOf(type)[1] > 1;
+  };
+  int64_t chunk = chunkBytes / view.getElementBytes();
+  return llvm::none_of(load->getOperandTypes(), variesInRow) &&
+         shape[1] % chunk == 0 &&
+         tile::knownDivisor(load.getCoordinates().back()) % chunk == 0;
+}
+
+Operation *tilefuse::lastReader(Value buffer) {
+  Operation *last = buffer.getDefiningOp();
+  for (Operation *user : buffer.getUsers()) {
+    if (isa<tile::MatmulStartOp>(user))
+      user = *user->user_begin();
+    user = buffer.getParentBlock()->findAncestorOpInBlock(*user);
+    if (last->isBeforeInBlock(user))
+      last = user;
+  }
+  return last;
+}

@@ -2,6 +2,8 @@
 //
 //   - Norms, softmax and means become sums, maxima and arithmetic.
 //   - Attention's sinks become a factor on its output.
+//   - Quantisation, rotary embedding and the cache append become arithmetic,
+//     rearrangements, searches and scatters.
 //   - A reduction has one element type, of at least 32 bits.
 //   - Constants are scalars, and the operands of an op all have its shape.
 //   - No op has fast-math or overflow flags. They would let LLVM erase
@@ -11,6 +13,7 @@
 #include "dialect/fuse/Ops.h"
 #include "lowering/GraphBuilder.h"
 #include "lowering/Passes.h"
+#include "lowering/serving/Serving.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -38,6 +41,12 @@ public:
   Value decomposeConstant(arith::ConstantOp op);
   Value decomposeSelect(arith::SelectOp op);
   Value decomposeDetach(fuse::DetachOp op);
+  template <typename Op>
+  Value decomposeServing(Op op) {
+    serving::Replacements results = serving::decompose(*this, op);
+    op->replaceAllUsesWith(results);
+    return results.front();
+  }
   void decomposeSinks(fuse::AttentionOp op);
 
 private:
@@ -239,6 +248,9 @@ static void decompose(Operation *op) {
           .Case([&](fuse::DetachOp detach) {
             return decomposer.decomposeDetach(detach);
           })
+          .Case<fuse::QuantizeOp, fuse::RotaryOp, fuse::PositionsOp,
+                fuse::AppendOp>(
+              [&](auto sugar) { return decomposer.decomposeServing(sugar); })
           .Default(Value());
   if (!replacement)
     return;

@@ -19,7 +19,8 @@ using namespace tilefuse::gradient;
 static SmallVector<unsigned> findFloatTensors(TypeRange types) {
   SmallVector<unsigned> positions;
   for (auto [index, type] : llvm::enumerate(types))
-    if (isa<TensorType>(type) && getElementTypeOrSelf(type).isFloat())
+    if (isa<TensorType>(type) && getElementTypeOrSelf(type).isFloat() &&
+        !fuse::isFloat8(type))
       positions.push_back(index);
   return positions;
 }
@@ -45,9 +46,11 @@ checkPositions(func::FuncOp graph, StringRef role, ArrayRef<unsigned> positions,
   for (unsigned position : positions) {
     if (position >= types.size())
       return refuse() << "it has no " << role << " " << position;
-    if (!getElementTypeOrSelf(types[position]).isFloat())
+    bool isFloat8 = fuse::isFloat8(types[position]);
+    if (isFloat8 || !getElementTypeOrSelf(types[position]).isFloat())
       return refuse() << "the " << role << " '" << getName(graph, position)
-                      << "' holds integers, which have no gradient";
+                      << "' holds " << (isFloat8 ? "8-bit floats" : "integers")
+                      << ", which have no gradient";
   }
   return success();
 }
@@ -140,6 +143,12 @@ static void insertAfter(func::FuncOp graph, func::FuncOp function,
 
 FailureOr<Derivative> tilefuse::differentiate(func::FuncOp graph,
                                               const GradientOptions &options) {
+  for (unsigned index : llvm::seq(graph.getNumResults()))
+    if (std::optional<unsigned> argument =
+            fuse::getUpdatedArgument(graph, index))
+      return emitError(graph.getLoc(), "cannot differentiate '")
+             << graph.getName() << "': it updates '"
+             << fuse::getArgumentName(graph, *argument) << "' in place";
   if (failed(checkPositions(graph, "argument", options.arguments,
                             graph.getArgumentTypes(), fuse::getArgumentName)) ||
       failed(checkPositions(graph, "result", options.results,

@@ -98,10 +98,60 @@ Value GraphBuilder::reduce(fuse::ReduceKind kind, Value input, Axes axes) {
       axes);
 }
 
-Value GraphBuilder::transposeBack(fuse::TransposeOp op, Value tensor) {
+static RankedTensorType getType(ArrayRef<int64_t> shape, Value elements) {
+  return RankedTensorType::get(shape, getElementTypeOrSelf(elements));
+}
+
+Value GraphBuilder::reshape(Value source, ArrayRef<int64_t> shape,
+                            ValueRange sizes) {
+  return apply<fuse::ReshapeOp>(::getType(shape, source), source, sizes);
+}
+
+Value GraphBuilder::transpose(Value source, Axes order) {
   return apply<fuse::TransposeOp>(
-      op.getSource().getType().clone(getElementTypeOrSelf(tensor)), tensor,
-      invertPermutationVector(op.getOrder()));
+      ::getType(applyPermutation(fuse::getShape(source), order), source),
+      source, order);
+}
+
+Value GraphBuilder::slice(Value source, int64_t axis, int64_t start,
+                          int64_t stop) {
+  SmallVector<int64_t> shape(fuse::getShape(source));
+  SmallVector<int64_t> starts(shape.size(), 0), steps(shape.size(), 1);
+  SmallVector<int64_t> stops(shape.size(), fuse::SliceOp::toEnd);
+  starts[axis] = start;
+  stops[axis] = stop;
+  shape[axis] = stop - start;
+  return apply<fuse::SliceOp>(::getType(shape, source), source, ValueRange(),
+                              ValueRange(), starts, stops, steps);
+}
+
+Value GraphBuilder::concat(ValueRange inputs, int64_t axis) {
+  SmallVector<int64_t> shape(fuse::getShape(inputs.front()));
+  for (Value input : inputs.drop_front()) {
+    int64_t length = fuse::getShape(input)[axis];
+    bool isKnown =
+        ShapedType::isStatic(length) && ShapedType::isStatic(shape[axis]);
+    shape[axis] = isKnown ? shape[axis] + length : ShapedType::kDynamic;
+  }
+  return apply<fuse::ConcatOp>(::getType(shape, inputs.front()), inputs, axis);
+}
+
+Value GraphBuilder::gather(Value source, Value indices) {
+  SmallVector<int64_t> shape(fuse::getShape(indices));
+  llvm::append_range(shape, fuse::getShape(source).drop_front());
+  return apply<fuse::GatherOp>(::getType(shape, source), source, indices, 0);
+}
+
+Value GraphBuilder::count(Value like, int64_t axis, Type integer) {
+  int64_t length = fuse::getShape(like)[axis];
+  SmallVector<Value> sizes;
+  if (ShapedType::isDynamic(length))
+    sizes.push_back(apply<fuse::DimOp>(getI64Type(), like, axis));
+  return apply<fuse::IotaOp>(RankedTensorType::get(length, integer), 0, sizes);
+}
+
+Value GraphBuilder::transposeBack(fuse::TransposeOp op, Value tensor) {
+  return transpose(tensor, invertPermutationVector(op.getOrder()));
 }
 
 /// Fills the optional result at `place`, which comes after those that `op` has.

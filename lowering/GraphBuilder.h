@@ -43,6 +43,19 @@ public:
   /// Puts back the axes that a reduction of `like` dropped.
   mlir::Value spread(mlir::Value reduced, Axes axes, mlir::Value like);
   mlir::Value reduce(fuse::ReduceKind kind, mlir::Value input, Axes axes);
+  /// `sizes` has a size value for each `?` of `shape`.
+  mlir::Value reshape(mlir::Value source, llvm::ArrayRef<int64_t> shape,
+                      mlir::ValueRange sizes);
+  mlir::Value transpose(mlir::Value source, Axes order);
+  /// A range of a static axis.
+  mlir::Value slice(mlir::Value source, int64_t axis, int64_t start,
+                    int64_t stop);
+  /// The inputs differ only in `axis`.
+  mlir::Value concat(mlir::ValueRange inputs, int64_t axis);
+  /// Along the first axis.
+  mlir::Value gather(mlir::Value source, mlir::Value indices);
+  /// The positions of one axis of `like`, as a tensor with only that axis.
+  mlir::Value count(mlir::Value like, int64_t axis, mlir::Type integer);
   /// Undoes `op` on a tensor that has the shape of its result.
   mlir::Value transposeBack(fuse::TransposeOp op, mlir::Value tensor);
 

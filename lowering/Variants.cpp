@@ -114,7 +114,9 @@ static Type getViewType(RankedTensorType tensor, ArrayRef<Size> shape,
                              strides, alignment);
 }
 
-SmallVector<Variant> tilefuse::listVariants(func::FuncOp graph) {
+SmallVector<Variant> tilefuse::listVariants(func::FuncOp original) {
+  OwningOpRef<func::FuncOp> copy = original.clone();
+  func::FuncOp graph = *copy;
   // Targets differ in where totals fuse, which hardly changes how tensors are
   // read. Any choice of guards is right.
   auto created = Partition::create(graph, /*longestRow=*/INT64_MAX);

@@ -192,6 +192,13 @@ Registers tradeWords(const Access &access, const Registers &elements,
   return traded;
 }
 
+bool hasCopies(const Layout &layout) {
+  return layout.lanes.empty() ||
+         llvm::any_of(
+             llvm::concat<const tile::Digit>(layout.lanes, layout.warps),
+             std::mem_fn(&tile::Digit::isReplicated));
+}
+
 void update(Thread &t, tile::ReduceKind kind, llvm::Value *pointer,
             llvm::Value *value) {
   using Atomic = llvm::AtomicRMWInst;
@@ -249,6 +256,9 @@ void tilefuse::emitLoad(Thread &t, tile::LoadOp op) {
   if (access.layout != layout)
     elements = tradeWords(access, elements, access.layout, layout);
   t.set(op, elements);
+  // One thread will store what several have just loaded.
+  if (op->hasAttr(tile::overwrittenAttributeName) && hasCopies(access.layout))
+    t.vendor.barrier();
 }
 
 void tilefuse::emitCopy(Thread &t, tile::CopyOp op) {

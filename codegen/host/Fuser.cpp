@@ -17,7 +17,10 @@ static int costOf(mlir::Operation *op) {
   if (isa<tile::IotaOp, tile::SplatOp, arith::ConstantOp>(op))
     return 0;
   if (isa<tile::LoadOp>(op))
-    return Access::of(op).isDense() ? 1 : expensive;
+    return Access::of(op).isDense() &&
+                   !op->hasAttr(tile::overwrittenAttributeName)
+               ? 1
+               : expensive;
   if (isa<arith::SelectOp>(op))
     return 1;
   mlir::Type element = tile::elementOf(op->getResult(0).getType());

@@ -73,6 +73,8 @@ LogicalResult TileDialect::verifyOperationAttribute(Operation *op,
       return op->emitError("'tile.schedule' must be a #tile.schedule");
     return success();
   }
+  if (attribute.getName() == overwrittenAttributeName && isa<LoadOp>(op))
+    return success();
   if (attribute.getName() != Chip::attributeName)
     return op->emitError("unknown attribute ") << attribute.getName();
   auto name = dyn_cast<StringAttr>(attribute.getValue());

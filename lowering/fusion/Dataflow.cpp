@@ -15,6 +15,10 @@ bool fusion::isGiven(Value value) {
          (isa<BlockArgument>(value) || isAttention(value.getDefiningOp()));
 }
 
+bool fusion::isStored(Value value) {
+  return isa_and_nonnull<fuse::CopyOp, fuse::ScatterOp>(value.getDefiningOp());
+}
+
 SmallVector<Value> fusion::getInputs(Operation *op) {
   if (isa<fuse::DimOp, fuse::IotaOp>(op))
     return {};
@@ -47,7 +51,7 @@ void Dataflow::add(Value value, ArrayRef<Value> inputs) {
   for (Value input : inputs) {
     entry.inputs.push_back(getPlace(input));
     entry.stage = std::max(entry.stage, getStage(getPlace(input)));
-    if (!isGiven(value))
+    if (!isGiven(value) && !isStored(value))
       entry.depth = std::max(entry.depth, getDepth(input) + 1);
   }
   places[value] = size();

@@ -17,6 +17,10 @@ namespace tilefuse::fusion {
 /// a result of attention.
 bool isGiven(mlir::Value value);
 
+/// Whether `value` is a copy or the result of a scatter. A group stores it, and
+/// only later ones can read it.
+bool isStored(mlir::Value value);
+
 /// The values whose elements `op` reads, rather than only their sizes.
 llvm::SmallVector<mlir::Value> getInputs(mlir::Operation *op);
 
@@ -31,9 +35,11 @@ public:
   unsigned getPlace(mlir::Value value) const { return places.at(value); }
   mlir::Value getValue(unsigned place) const { return entries[place].value; }
   /// The tensor that a kernel goes over to fill a place: for the parts of a
-  /// total that is its input.
+  /// total and for a copy that is its input, and for a scatter the updates.
   mlir::Value getSource(unsigned place) const {
-    return getValue(holdsParts(place) ? entries[place].inputs.front() : place);
+    return getValue(holdsParts(place) || isStored(getValue(place))
+                        ? entries[place].inputs.front()
+                        : place);
   }
   /// The most ops on a path to `value` from a tensor that is given.
   unsigned getDepth(mlir::Value value) const {

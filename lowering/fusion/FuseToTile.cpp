@@ -4,6 +4,7 @@
 #include "lowering/Variants.h"
 #include "lowering/attention/Attention.h"
 #include "lowering/fusion/LaunchPlan.h"
+#include "lowering/fusion/Order.h"
 #include "lowering/rows/RowKernel.h"
 #include "lowering/rows/RowSchedule.h"
 
@@ -26,25 +27,28 @@ static LogicalResult addAttention(const AttentionStep &step, LaunchPlan &plan,
   return lowerAttention(plan.builder, step.op, lowered, name);
 }
 
-static LogicalResult addSteps(const std::deque<Step> &steps, LaunchPlan &plan,
-                              StringRef function) {
-  unsigned kernels = 0;
-  for (auto step = steps.begin(); step != steps.end();) {
-    std::string name = (function + "_k" + Twine(kernels++)).str();
-    if (const auto *attention = std::get_if<AttentionStep>(&*step)) {
-      if (failed(addAttention(*attention, plan, name)))
-        return failure();
-      ++step;
-      continue;
-    }
-    SmallVector<const Group *> groups;
-    for (; step != steps.end(); ++step) {
-      const auto *group = std::get_if<Group>(&*step);
-      if (!group || !canShareKernel(groups, *group))
-        break;
-      groups.push_back(group);
-    }
-    if (failed(addRowKernel(groups, plan, name)))
+/// Empty unless all the steps are groups.
+static SmallVector<const Group *> getGroups(ArrayRef<const Step *> steps) {
+  auto groups = llvm::map_to_vector(
+      steps, [](const Step *step) { return std::get_if<Group>(step); });
+  if (llvm::is_contained(groups, nullptr))
+    groups.clear();
+  return groups;
+}
+
+static LogicalResult addSteps(const Partition &partition, LaunchPlan &plan,
+                              func::FuncOp graph) {
+  auto canJoin = [&](Order::Launch launch, const Step &step) {
+    launch.push_back(&step);
+    SmallVector<const Group *> groups = getGroups(launch);
+    return !groups.empty() && canShareKernel(groups, graph);
+  };
+  for (auto [index, launch] :
+       llvm::enumerate(Order(partition).getLaunches(canJoin))) {
+    std::string name = (graph.getName() + "_k" + Twine(index)).str();
+    const auto *attention = std::get_if<AttentionStep>(launch.front());
+    if (failed(attention ? addAttention(*attention, plan, name)
+                         : addRowKernel(getGroups(launch), plan, name)))
       return failure();
   }
   return success();
@@ -64,11 +68,13 @@ static void keepOnlyPlan(func::FuncOp graph) {
 }
 
 static LogicalResult lower(func::FuncOp graph, unsigned variant) {
+  SmallVector<Variant> variants = listVariants(graph);
+  if (variants.empty())
+    return failure();
   FailureOr<std::unique_ptr<Partition>> partition =
       Partition::create(graph, getLongestSummedRow(tile::Chip::of(graph)));
   if (failed(partition))
     return failure();
-  SmallVector<Variant> variants = listVariants(graph);
   variant = std::min<size_t>(variant, variants.size() - 1);
 
   // The plan grows inside the function, so that its ops can find the target.
@@ -78,7 +84,7 @@ static LogicalResult lower(func::FuncOp graph, unsigned variant) {
                                 ? graph.getArgument(index).getLoc()
                                 : graph.getLoc());
   LaunchPlan plan(graph, **partition, *body);
-  if (failed(addSteps((*partition)->getSteps(), plan, graph.getName())))
+  if (failed(addSteps(**partition, plan, graph)))
     return failure();
   func::ReturnOp::create(plan.builder);
   keepOnlyPlan(graph);

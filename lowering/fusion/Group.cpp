@@ -140,6 +140,13 @@ Node *Group::makeStore(const Output &output) {
   store->kind = Node::Kind::Store;
   store->operands = {
       require(dataflow->getSource(output.place), output.position, 0)};
+  if (auto scatter = store->value.getDefiningOp<fuse::ScatterOp>()) {
+    store->position = lookUp(*store, scatter, scatter.getIndices(),
+                             scatter.getAxes(), /*first=*/0);
+    neededEarlier.set(dataflow->getPlace(scatter.getTarget()));
+    dataflow->markAncestors(dataflow->getPlace(scatter.getTarget()),
+                            neededEarlier);
+  }
   if (!dataflow->holdsParts(output.place))
     return store;
   store->kind = Node::Kind::StoreParts;
@@ -184,6 +191,7 @@ Group::Outcome Group::walk() {
   frontier.clear();
   cuts.clear();
   searched.clear();
+  entries.clear();
   markNeededEarlier();
 
   for (const Output &output : outputs)
@@ -224,9 +232,18 @@ Group::Outcome Group::walk() {
 }
 
 bool Group::shouldCut(Value value, ArrayRef<Node *> uses) const {
-  if (searched.contains(value) || llvm::any_of(uses, isTooIntricate))
+  if (isStored(value) || searched.contains(value) ||
+      llvm::any_of(uses, isTooIntricate))
     return true;
   Operation *op = value.getDefiningOp();
+  // Each thread may be at another flag, so a flag can take no loop or exchange.
+  if (isa_and_nonnull<fuse::ReduceOp, fuse::ScatterAddOp, fuse::FindOp>(op) &&
+      llvm::any_of(uses, [&](const Node *node) {
+        return llvm::any_of(entries, [&](const Atom *entry) {
+          return node->axes.contains(entry);
+        });
+      }))
+    return true;
   // A search is too slow to repeat.
   if (isa_and_nonnull<fuse::ScatterAddOp>(op) &&
       (uses.size() > 1 || uses.front()->height > 0 ||
@@ -300,8 +317,10 @@ void Group::expand(Node &node, std::optional<Split> &wish) {
     node.kind = Node::Kind::Iota;
   } else if (isa<fuse::ConcatOp>(op)) {
     expandConcat(node);
-  } else if (isa<fuse::GatherOp>(op)) {
+  } else if (isa<fuse::GatherOp, fuse::PickOp>(op)) {
     expandGather(node);
+  } else if (isa<fuse::FindOp>(op)) {
+    expandFind(node);
   } else if (isa<fuse::ScatterAddOp>(op)) {
     expandScatter(node);
   } else if (isRearrangement(op)) {
@@ -334,21 +353,54 @@ void Group::expandConcat(Node &node) {
   }
 }
 
-void Group::expandGather(Node &node) {
-  auto gather = node.value.getDefiningOp<fuse::GatherOp>();
-  node.kind = Node::Kind::Gather;
-  if (maps->isEmpty(gather.getSource()))
-    return;
+/// The position in `tensor` of an element of its slices. The axes of `indices`
+/// start at `first` in the node's position.
+Position Group::lookUp(Node &node, Value tensor, ValueRange indices,
+                       ArrayRef<int64_t> axes, size_t first) {
   Position position = node.position;
-  auto first = position.begin() + static_cast<int64_t>(gather.getAxis());
-  auto last = first + gather.getIndices().getType().getRank();
-  Position entry(first, last);
-  require(gather.getIndices(), entry, node.height);
-  const Size &extent = maps->getShape(gather.getSource())[gather.getAxis()];
-  node.lookup = maps->space.makeLookup(gather.getIndices(), entry, extent);
-  position.insert(position.erase(first, last),
-                  extent == 1 ? Index() : Index::of(node.lookup));
-  node.operands = {require(gather.getSource(), position, node.height)};
+  auto begin = position.begin() + static_cast<int64_t>(first);
+  auto end = begin + std::ssize(fuse::getShape(indices.front()));
+  Position entry(begin, end);
+  position.erase(begin, end);
+  for (auto [table, axis] : llvm::zip_equal(indices, axes)) {
+    require(table, entry, node.height);
+    const Size &extent = maps->getShape(tensor)[axis];
+    node.indices.push_back(maps->space.makeLookup(table, entry, extent));
+    bool isFixed = extent == 1 && node.kind == Node::Kind::Gather;
+    position.insert(position.begin() + axis,
+                    isFixed ? Index() : Index::of(node.indices.back()));
+  }
+  return position;
+}
+
+void Group::expandGather(Node &node) {
+  Operation *op = node.value.getDefiningOp();
+  Value source = op->getOperand(0);
+  node.kind = Node::Kind::Gather;
+  if (maps->isEmpty(source))
+    return;
+  ValueRange indices = op->getOperands().drop_front();
+  auto gather = dyn_cast<fuse::GatherOp>(op);
+  Position position =
+      gather
+          ? lookUp(node, source, indices, gather.getAxisAttr().getInt(),
+                   gather.getAxis())
+          : lookUp(node, source, indices, cast<fuse::PickOp>(op).getAxes(), 0);
+  node.operands = {require(source, position, node.height)};
+}
+
+void Group::expandFind(Node &node) {
+  auto find = node.value.getDefiningOp<fuse::FindOp>();
+  node.kind = Node::Kind::Find;
+  if (maps->isEmpty(find.getFlags()))
+    return;
+  node.entry = maps->space.makeAxis(maps->getShape(find.getFlags()).back());
+  entries.insert(node.entry);
+  Position position = node.position;
+  position.push_back(Index::of(node.entry));
+  node.operands = {require(find.getBegin(), node.position, node.height),
+                   require(find.getEnd(), node.position, node.height),
+                   require(find.getFlags(), position, node.height)};
 }
 
 void Group::expandScatter(Node &node) {
@@ -371,8 +423,7 @@ void Group::expandScatter(Node &node) {
 
 void Group::linkTables(Node &node) const {
   Atoms &lookups = node.lookups;
-  if (node.lookup)
-    lookups.insert(node.lookup);
+  lookups.insert_range(node.indices);
   if (node.isAccess() || node.kind == Node::Kind::Iota ||
       node.kind == Node::Kind::Concat)
     for (const Index &index : node.position)

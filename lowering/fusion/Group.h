@@ -26,7 +26,10 @@ struct Node {
     Iota,
     Reduce, ///< Has no operand if there is nothing to reduce.
     Concat, ///< Picks the first operand whose end is beyond the position.
-    Gather, ///< Its operand, if it has one and `lookup` is in range; else 0.
+    Gather, ///< Its operand, if it has one and `indices` are in range; else 0.
+    /// Has the start and the end of a range as operands, then the flag at
+    /// `entry`; or none if there are no flags.
+    Find,
     /// Searches the indices, its first operand, for its own position, and adds
     /// up the updates there. Both are loads; neither is there if they are
     /// empty.
@@ -49,11 +52,13 @@ struct Node {
   Atoms reduced = {};
   /// Of a concatenation: where each operand ends.
   std::vector<Size> ends = {};
-  /// Of a gather.
-  const Atom *lookup = nullptr;
-  /// Of a scatter: an axis outside the domain, which counts through its
-  /// indices.
+  /// Of a gather, or of the store of a fuse.scatter: its own lookups.
+  AxisList indices = {};
+  /// Of a scatter or a find: an axis outside the domain, which counts through
+  /// what it searches.
   const Atom *entry = nullptr;
+  /// Of a load: whether this group stores to the same memory.
+  bool isOverwritten = false;
 
   bool isAccess() const {
     return kind == Kind::Load || kind == Kind::Store || kind == Kind::LoadParts;
@@ -67,7 +72,7 @@ struct Node {
 struct Output {
   /// See Dataflow.
   unsigned place;
-  /// For the parts of a total, the position in its input.
+  /// In Dataflow::getSource.
   Position position;
 };
 
@@ -122,6 +127,9 @@ private:
   void expand(Node &node, std::optional<Split> &wish);
   void expandConcat(Node &node);
   void expandGather(Node &node);
+  Position lookUp(Node &node, mlir::Value tensor, mlir::ValueRange indices,
+                  llvm::ArrayRef<int64_t> axes, size_t first);
+  void expandFind(Node &node);
   void expandScatter(Node &node);
   void linkTables(Node &node) const;
 
@@ -139,6 +147,8 @@ private:
   llvm::SmallVector<mlir::Value> cuts;
   /// Values that must come from memory.
   llvm::DenseSet<mlir::Value> searched;
+  /// The entry axes of the finds.
+  Atoms entries;
   llvm::BitVector neededEarlier;
 };
 

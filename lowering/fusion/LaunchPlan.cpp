@@ -1,6 +1,7 @@
 #include "lowering/fusion/LaunchPlan.h"
 
 #include "lowering/fusion/Totals.h"
+#include "lowering/fusion/Updates.h"
 
 #include <numeric>
 
@@ -154,6 +155,7 @@ Value LaunchPlan::addParts(Value total, const Size &count,
 }
 
 Value LaunchPlan::getBuffer(Value tensor) {
+  tensor = getLastVersion(tensor);
   if (Value known = lowered.lookupOrNull(tensor))
     return known;
   Value buffer;

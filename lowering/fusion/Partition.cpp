@@ -5,7 +5,9 @@
 
 #include "dialect/fuse/Graph.h"
 #include "lowering/attention/Attention.h"
+#include "lowering/fusion/Order.h"
 #include "lowering/fusion/Totals.h"
+#include "lowering/fusion/Updates.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -19,7 +21,10 @@ static constexpr unsigned maxTries = 64;
 static constexpr size_t maxDetour = 1024;
 
 static LogicalResult checkDecomposed(Operation &op) {
-  bool isSugar = isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp>(op);
+  bool isSugar =
+      isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp, fuse::DetachOp,
+          fuse::QuantizeOp, fuse::RotaryOp, fuse::PositionsOp, fuse::AppendOp>(
+          op);
   if (auto reduce = dyn_cast<fuse::ReduceOp>(op))
     isSugar = reduce.getKind() == fuse::ReduceKind::Mean ||
               reduce.getType().getElementTypeBitWidth() < 32 ||
@@ -46,18 +51,33 @@ FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph,
   FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
   if (failed(sizes))
     return failure();
+  assignTargets(graph, *sizes);
 
-  return std::unique_ptr<Partition>(
-      new Partition(graph, std::move(*sizes), longestRow));
+  DenseSet<Value> copied;
+  while (succeeded(sizes = fuse::Sizes::analyze(graph))) {
+    std::unique_ptr<Partition> partition(
+        new Partition(graph, std::move(*sizes), longestRow));
+    std::optional<Conflict> conflict = Order(*partition).findConflict(copied);
+    if (!conflict)
+      return partition;
+    // A scatter's inputs are likely far smaller than its target.
+    if (conflict->scatter && storeInputs(conflict->scatter))
+      continue;
+    readFromCopy(graph, conflict->tensor);
+    copied.insert(conflict->tensor);
+  }
+  return failure();
 }
 
 Partition::Partition(func::FuncOp graph, fuse::Sizes sizes, int64_t longestRow)
-    : sizes(std::move(sizes)),
+    : graph(graph), sizes(std::move(sizes)),
       dataflow(graph.front(), findTotals(graph.front(), maps)),
       longestRow(longestRow) {
   for (auto [index, value] :
        llvm::enumerate(graph.front().getTerminator()->getOperands())) {
-    if (maps.isEmpty(value) || writeDirectly(value, index))
+    std::optional<unsigned> updated = fuse::getUpdatedArgument(graph, index);
+    if (maps.isEmpty(value) || (updated ? value == graph.getArgument(*updated)
+                                        : writeDirectly(value, index)))
       continue;
     destinations[value].push_back(index);
     dataflow.pending.insert(dataflow.getPlace(value));
@@ -79,8 +99,18 @@ Partition::Partition(func::FuncOp graph, fuse::Sizes sizes, int64_t longestRow)
 }
 
 ArrayRef<unsigned> Partition::getDestinations(Value value) const {
-  auto found = destinations.find(value);
+  auto found = destinations.find(getLastVersion(value));
   return found == destinations.end() ? ArrayRef<unsigned>() : found->second;
+}
+
+SmallVector<Value> Partition::getOverwritten(Value value) const {
+  if (auto scatter = value.getDefiningOp<fuse::ScatterOp>())
+    return {scatter.getTarget()};
+  SmallVector<Value> arguments;
+  for (unsigned result : getDestinations(value))
+    if (std::optional<unsigned> index = fuse::getUpdatedArgument(graph, result))
+      arguments.push_back(func::FuncOp(graph).getArgument(*index));
+  return arguments;
 }
 
 const Partition::DirectResult *Partition::findDirectResult(Value value) const {
@@ -125,7 +155,8 @@ void Partition::requireInMemory(Value value) {
 Alias Partition::locate(Value tensor) {
   Position own = maps.space.makePosition(maps.getShape(tensor));
   Alias alias = {tensor, own, own}, toStore = alias;
-  while (!isGiven(alias.buffer) && !dataflow.isPending(alias.buffer)) {
+  while (!isGiven(alias.buffer) && !isStored(alias.buffer) &&
+         !dataflow.isPending(alias.buffer)) {
     Operation *op = alias.buffer.getDefiningOp();
     if (!isRearrangement(op) || maps.isEmpty(alias.buffer) ||
         !isa<TensorType>(op->getOperand(0).getType()))
@@ -186,14 +217,16 @@ DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group,
   SmallVector<Value> queue(candidates);
   for (size_t next = 0; next < std::min(queue.size(), maxDetour); ++next) {
     Value value = queue[next];
-    if (!isGiven(value) && isa<TensorType>(value.getType()) &&
-        !maps.isEmpty(value) && !positions.contains(value) &&
+    if (!isGiven(value) && !isStored(value) &&
+        isa<TensorType>(value.getType()) && !maps.isEmpty(value) &&
+        !positions.contains(value) &&
         between.insert(dataflow.getPlace(value)).second)
       queue.append(getInputs(value.getDefiningOp()));
   }
   for (unsigned place : between) {
     Value value = dataflow.getValue(place);
-    if (value.getDefiningOp<fuse::ScatterAddOp>())
+    if (isa<fuse::ScatterAddOp, fuse::PickOp, fuse::FindOp>(
+            value.getDefiningOp()))
       continue;
     for (OpOperand &operand : value.getDefiningOp()->getOpOperands())
       if (auto known = positions.find(operand.get()); known != positions.end())
@@ -208,15 +241,22 @@ static size_t countCutReductions(const Group &group) {
   });
 }
 
-/// Gives the group one more output, if it can.
+/// Gives the group one more output, if it can. A copy stays alone, so that it
+/// waits for nothing but its source.
 bool Partition::grow(Group &group, DenseSet<unsigned> &tried) {
+  auto isCopy = [&](unsigned place) {
+    return dataflow.getValue(place).getDefiningOp<fuse::CopyOp>();
+  };
+  if (isCopy(group.getOutputs().front().place))
+    return false;
   unsigned stage = dataflow.getStage(group.getOutputs().front().place);
   SmallVector<unsigned> candidates;
   SmallVector<Value> sources;
   for (unsigned place : llvm::reverse(dataflow.pending)) {
     if (tried.size() + candidates.size() >= maxTries)
       break;
-    if (tried.contains(place) || dataflow.getStage(place) != stage ||
+    if (tried.contains(place) || isCopy(place) ||
+        dataflow.getStage(place) != stage ||
         (group.isNeededEarlier(place) && !isGiven(dataflow.getValue(place))))
       continue;
     candidates.push_back(place);
@@ -247,6 +287,9 @@ void Partition::addGroup(unsigned output) {
     dataflow.pending.erase(stored.place);
   for (const Node *load : group.getNodes(Node::Kind::Load))
     requireInMemory(load->value);
+  for (const Node *store : group.getStores())
+    if (auto scatter = store->value.getDefiningOp<fuse::ScatterOp>())
+      requireInMemory(scatter.getTarget());
   for (const Node *load : group.getNodes(Node::Kind::LoadParts))
     dataflow.pending.insert(dataflow.getPlace(load->value) - 1);
   steps.emplace_front(std::move(group));

@@ -36,16 +36,20 @@ using Step = std::variant<Group, AttentionStep>;
 class Partition {
 public:
   /// Emits an error unless `graph` is a valid graph without sugar. Totals fuse
-  /// with the reductions of rows of up to `longestRow` elements.
+  /// with the reductions of rows of up to `longestRow` elements. The graph
+  /// gains the copies that its updates in place need.
   static mlir::FailureOr<std::unique_ptr<Partition>>
   create(mlir::func::FuncOp graph, int64_t longestRow);
 
-  /// In launch order.
+  /// Each after those whose results it reads. Order.h has the launch order.
   const std::deque<Step> &getSteps() const { return steps; }
   const fuse::Sizes &getSizes() const { return sizes; }
 
   /// The indices of the function's results that a group fills with `value`.
   llvm::ArrayRef<unsigned> getDestinations(mlir::Value value) const;
+
+  /// The tensors whose memory is lost when a group stores `value`.
+  llvm::SmallVector<mlir::Value> getOverwritten(mlir::Value value) const;
 
   /// A result of attention that goes straight to a result of the function.
   struct DirectResult {
@@ -66,6 +70,7 @@ private:
   bool grow(Group &group, llvm::DenseSet<unsigned> &tried);
   void requireInMemory(mlir::Value value);
 
+  mlir::func::FuncOp graph;
   fuse::Sizes sizes;
   IndexMaps maps{sizes};
   Dataflow dataflow;

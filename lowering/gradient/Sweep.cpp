@@ -16,6 +16,7 @@ static bool holdsFloats(Value value) {
 /// Whether the op's result is constant between jumps, or has no effect.
 static bool stopsGradient(Operation &op) {
   return op.hasAttr(cancelsAttribute) ||
+         llvm::any_of(op.getResultTypes(), fuse::isFloat8) ||
          isa<fuse::DimOp, arith::CmpFOp, arith::CmpIOp, arith::FPToSIOp,
              arith::FPToUIOp, math::FloorOp, math::CeilOp, math::RoundOp,
              math::RoundEvenOp, math::TruncOp, math::IsFiniteOp, math::IsInfOp,

@@ -108,17 +108,8 @@ static Value pad(GraphBuilder &builder, Value tensor, size_t axis,
     parts.insert(parts.begin(), makeZeros(builder, tensor, axis, before));
   if (after != 0)
     parts.push_back(makeZeros(builder, tensor, axis, after));
-  if (parts.size() == 1)
-    return tensor;
-  Shape shape(fuse::getShape(tensor));
-  shape[axis] = 0;
-  for (Value part : parts) {
-    int64_t length = fuse::getShape(part)[axis];
-    bool isKnown =
-        ShapedType::isStatic(length) && ShapedType::isStatic(shape[axis]);
-    shape[axis] = isKnown ? shape[axis] + length : ShapedType::kDynamic;
-  }
-  return builder.apply<fuse::ConcatOp>(getType(shape, tensor), parts, axis);
+  return parts.size() == 1 ? tensor
+                           : builder.concat(parts, static_cast<int64_t>(axis));
 }
 
 /// Puts element i of an axis at start + i * step of a longer one. The gather
@@ -185,6 +176,19 @@ LogicalResult Sweep::visitTensorOp(Operation *op, Value gradient) {
       add(input, matchType(builder, part, input));
       start = start + length;
     }
+    return success();
+  }
+
+  if (auto scatter = dyn_cast<fuse::ScatterOp>(op)) {
+    Value updates = scatter.getUpdates();
+    Value picked = builder.apply<fuse::PickOp>(
+        getType(fuse::getShape(updates), gradient), gradient,
+        scatter.getIndices(), scatter.getAxes());
+    add(updates, picked);
+    add(scatter.getTarget(),
+        builder.apply<fuse::ScatterOp>(
+            gradient.getType(), Value(Term(builder, picked).constant(0)),
+            gradient, scatter.getIndices(), scatter.getAxes()));
     return success();
   }
 

@@ -78,6 +78,13 @@ void Coordinates::placeRows(ArrayRef<const Atom *> axes, Coordinate row) {
   }
 }
 
+bool Coordinates::isUniform(const Atoms &axes) const {
+  return llvm::all_of(axes, [&](const Atom *axis) {
+    Coordinate coordinate = known.at(axis);
+    return coordinate.along < 0 && !isa<TensorType>(coordinate.base.getType());
+  });
+}
+
 void Coordinates::place(const Atom *axis, Value start) {
   known[axis] = {start, getStep(axis) > 1 ? dims.at(axis) : -1};
 }
@@ -207,20 +214,32 @@ Value Coordinates::load(const Node &node) {
   Type type = getElementTypeOrSelf(node.value);
   if (!access.shape.empty())
     type = RankedTensorType::get(access.shape, type);
-  return tile::LoadOp::create(*builder, type, access.view, access.coordinates,
-                              access.along, /*mask=*/Value());
+  auto load =
+      tile::LoadOp::create(*builder, type, access.view, access.coordinates,
+                           access.along, /*mask=*/Value());
+  if (node.isOverwritten)
+    load->setAttr(tile::overwrittenAttributeName, builder->getUnitAttr());
+  return load;
 }
 
-void Coordinates::write(const Access &access, Value value) {
+void Coordinates::write(const Access &access, Value value, Value mask) {
   tile::StoreOp::create(*builder, builder->spread(value, access.shape),
-                        access.view, access.coordinates, access.along,
-                        /*mask=*/Value());
+                        access.view, access.coordinates, access.along, mask);
 }
 
 void Coordinates::store(const Node &node, Value value) {
-  for (Value buffer : plan->getDestinations(node.value))
-    write(prepare(buffer, plan->getSizes().getShape(node.value), node.position),
-          value);
+  for (Value buffer : plan->getDestinations(node.value)) {
+    Access access =
+        prepare(buffer, plan->getSizes().getShape(node.value), node.position);
+    // The indices of a scatter may repeat, and those of the tile's padding may
+    // lie in the view.
+    Value mask;
+    if (!node.indices.empty() && !isUniform(node.axes))
+      access.shape = withAxes({}, node.axes, /*full=*/true);
+    if (!node.indices.empty())
+      mask = getMask(node.indices.front()->axes);
+    write(access, value, mask);
+  }
 }
 
 void Coordinates::storePart(const Node &total, Value value) {

@@ -25,6 +25,8 @@ public:
 
   /// Whether the axis has a value here. If not, it needs a loop.
   bool isPlaced(const Atom *axis) const { return known.contains(axis); }
+  /// Whether each of `axes` has one value in all the tile.
+  bool isUniform(const Atoms &axes) const;
   /// The elements of a column axis that one tile holds.
   int64_t getStep(const Atom *axis) const { return shape[dims.at(axis)]; }
   /// Lets the tile start at `start` along a column axis.
@@ -63,7 +65,7 @@ private:
   mlir::Value takeDigit(mlir::Value &number, const Size &radix, bool isLast);
   void placeRows(llvm::ArrayRef<const Atom *> axes, Coordinate row);
   Coordinate getFirstRow(mlir::Value block, int64_t rows);
-  void write(const Access &access, mlir::Value value);
+  void write(const Access &access, mlir::Value value, mlir::Value mask = {});
   mlir::Value getDivisor(const Size &size);
   Coordinate locate(const Atom *atom);
   Coordinate locate(const Index &index);

@@ -249,14 +249,18 @@ Value RowEmitter::emitGather(const Node &node) {
   if (node.operands.empty())
     return getZero(node);
   const Node *source = node.operands.front();
-  // A load is already zero where the lookup is outside its view.
-  if (source->kind == Node::Kind::Load && node.lookup->extent != 1)
-    return values.lookup(source);
-  Value index = coordinates.getValue(Index::of(node.lookup));
-  Value isInside = builder.both(
-      builder.atMost(builder.i64(0), index),
-      builder.less(index, coordinates.getValue(node.lookup->extent)));
-  return builder.select(isInside, values.lookup(source), getZero(node));
+  Value value = values.lookup(source);
+  for (const Atom *lookup : node.indices) {
+    // A load is already zero where the lookup is outside its view.
+    if (source->kind == Node::Kind::Load && lookup->extent != 1)
+      continue;
+    Value index = coordinates.getValue(Index::of(lookup));
+    Value isInside =
+        builder.both(builder.atMost(builder.i64(0), index),
+                     builder.less(index, coordinates.getValue(lookup->extent)));
+    value = builder.select(isInside, value, getZero(node));
+  }
+  return value;
 }
 
 Value RowEmitter::emitNode(Node &node) {
@@ -287,6 +291,8 @@ Value RowEmitter::emitNode(Node &node) {
     return emitConcat(node);
   case Node::Kind::Gather:
     return emitGather(node);
+  case Node::Kind::Find:
+    return emitFind(node);
   case Node::Kind::Scatter:
     return emitScatter(node);
   case Node::Kind::Compute:
@@ -301,7 +307,12 @@ void RowEmitter::emit(const RowSchedule &schedule) {
   if (coordinates.getGrid().columns.storesParts)
     return emitTotals(schedule);
   emitPlaced(group.getStores());
-  for (const auto &[loops, stores] :
-       groupByLoops(group.getStores(), &Node::axes))
+  Batches batches = groupByLoops(group.getStores(), &Node::axes);
+  // A store in place has every loop, and the others may read what it replaces.
+  if (llvm::any_of(group.getNodes(), std::mem_fn(&Node::isOverwritten)))
+    llvm::sort(batches, [](const auto &lhs, const auto &rhs) {
+      return lhs.first.size() < rhs.first.size();
+    });
+  for (const auto &[loops, stores] : batches)
     sweep(loops, stores, {}, [](ValueRange) { return Values(); });
 }

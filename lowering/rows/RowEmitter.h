@@ -53,6 +53,13 @@ private:
   Values sumRows(NodeRange totals, ValueRange sums, Value mask);
   void storeParts(NodeRange totals, ValueRange sums);
 
+  // In Find.cpp.
+  Value emitFind(const Node &node);
+  bool isScalar(const Node &find, ValueRange range) const;
+  Value getFlag(const Node &find, Value index);
+  Value scanTogether(const Node &node, Value begin, Value end);
+  Value narrowRanges(const Node &node, ValueRange range);
+
   // In Scatter.cpp.
   Value emitScatter(const Node &node);
   Value enterEntry(const Node &scatter, Value entry);

@@ -3,7 +3,7 @@
 #include "lowering/rows/RowKernel.h"
 
 #include "lowering/rows/RowEmitter.h"
-#include "lowering/rows/RowSchedule.h"
+#include "lowering/rows/Sharing.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -20,8 +20,8 @@ static constexpr int64_t maxGpuShare = 512, maxCpuShare = 1 << 20;
 /// that other rows share are likely cached, and come early only if few.
 static constexpr int64_t earlyBytes = 320, earlySharedBytes = 128;
 
-/// Groups in one kernel.
-static constexpr size_t maxSharing = 16;
+/// Items of a CPU's kernel that has several groups.
+static constexpr int64_t cpuSlices = 4096;
 
 static bool variesByRow(const Node &node, const Columns &columns) {
   return columns.rows.empty() ||
@@ -151,17 +151,17 @@ static std::string summarize(ArrayRef<const Group *> groups) {
   return parts.empty() ? "copy" : llvm::join(parts, ", ");
 }
 
-bool fusion::canShareKernel(ArrayRef<const Group *> groups, const Group &next) {
-  return groups.size() < maxSharing &&
-         llvm::all_of(
-             groups,
-             [&](const Group *group) {
-               return onlyAddsParts(*group) && onlyAddsParts(next) &&
-                      llvm::none_of(next.getNodes(Node::Kind::Load),
-                                    [&](Node *load) {
-                                      return group->isOutput(load->value);
-                                    });
-             });
+static std::optional<std::vector<RowSchedule>>
+chooseSchedules(ArrayRef<const Group *> groups, Operation *function) {
+  auto works = llvm::map_to_vector<2>(groups, [](const Group *group) {
+    return describeWork(*group, Columns(*group));
+  });
+  return chooseSharedSchedules(works, tile::Chip::of(function),
+                               tile::scheduleOverrides(function));
+}
+
+bool fusion::canShareKernel(ArrayRef<const Group *> groups, Operation *graph) {
+  return chooseSchedules(groups, graph).has_value();
 }
 
 static void defineMostParts(const Group &group, LaunchPlan &plan) {
@@ -174,59 +174,88 @@ static void defineMostParts(const Group &group, LaunchPlan &plan) {
     plan.defineSize(group.getMostParts(), plan.getSize(*most));
 }
 
+/// Runs `emit` for the part of a group's `count` items that falls to `slice`.
+/// A CPU's threads take runs of items, so each item has some of every group.
+static void emitSlice(TileBuilder &builder, Value slice, Value slices,
+                      Value count, function_ref<void(Value)> emit) {
+  auto getStart = [&](Value number) {
+    return builder.apply<arith::DivUIOp>(builder.mul(number, count), slices);
+  };
+  Value one = builder.i64(1), begin = getStart(slice);
+  auto loop = scf::ForOp::create(builder, begin,
+                                 getStart(builder.add(slice, one)), one);
+  OpBuilder::InsertionGuard guard(builder);
+  builder.setInsertionPointToStart(loop.getBody());
+  emit(loop.getInductionVar());
+}
+
+/// Runs `emit` if `item` is among the first `count`, and then counts them off.
+static void emitRange(TileBuilder &builder, Value &item, Value count,
+                      const tile::Schedule &schedule,
+                      function_ref<void(Value)> emit) {
+  Value isOwn = builder.both(builder.atMost(builder.i64(0), item),
+                             builder.less(item, count));
+  auto branch = scf::IfOp::create(builder, isOwn, /*withElseRegion=*/false);
+  branch->setAttr(tile::scheduleAttributeName,
+                  tile::ScheduleAttr::get(builder.getContext(), schedule));
+  builder.setInsertionPointToStart(branch.thenBlock());
+  emit(item);
+  builder.setInsertionPointAfter(branch);
+  item = builder.sub(item, count);
+}
+
 LogicalResult fusion::addRowKernel(ArrayRef<const Group *> groups,
                                    LaunchPlan &plan, StringRef name) {
   Operation *function = plan.builder.getBlock()->getParentOp();
   const tile::Chip &chip = tile::Chip::of(function);
-  std::vector<RowSchedule> schedules;
+  std::vector<RowSchedule> schedules = *chooseSchedules(groups, function);
+  tile::Schedule common = schedules.front().schedule;
   std::vector<Grid> grids;
   Size items = 0;
-  for (const Group *group : groups) {
-    const RowSchedule &chosen = schedules.emplace_back(
-        chooseRowSchedule(describeWork(*group, Columns(*group)), chip,
-                          tile::scheduleOverrides(function)));
+  for (auto [group, chosen] : llvm::zip_equal(groups, schedules)) {
     int64_t maxShare = chip.isCpu() ? maxCpuShare : maxGpuShare;
     if (chosen.threadElements > maxShare)
       return emitError(function->getLoc(), "the schedule gives each thread ")
              << chosen.threadElements
              << " elements of a row kernel's tile, but " << chip.name
              << " allows " << maxShare;
+    if (chosen.schedule.resident != common.resident)
+      common.resident.reset();
     defineMostParts(*group, plan);
     items = items + grids.emplace_back(*group, chosen, plan).countItems();
   }
+  if (chip.isCpu() && groups.size() > 1)
+    items = Size::min(items, cpuSlices);
 
   Location loc = groups.front()->getStores().front()->value.getLoc();
-  auto kernel =
-      tile::KernelOp::create(plan.builder, loc, name, plan.getSize(items),
-                             schedules.front().schedule, summarize(groups));
+  auto kernel = tile::KernelOp::create(
+      plan.builder, loc, name, plan.getSize(items), common, summarize(groups));
   OpBuilder::InsertionGuard guard(plan.builder);
   plan.builder.setInsertionPoint(kernel);
   TileBuilder builder(loc, kernel.getContext());
   builder.setInsertionPointToStart(kernel.getBody());
 
-  // Each group takes the next range of items.
   Value item = kernel.getItem();
   for (size_t index = 0; index < groups.size(); ++index) {
-    auto emit = [&] {
+    auto emit = [&](Value own) {
       const Group &group = *groups[index];
       SmallVector<Node *> early;
       if (!chip.isCpu())
         early = chooseEarlyLoads(group, grids[index].columns,
                                  schedules[index].threadElements);
       RowEmitter(group, builder, plan,
-                 Coordinates(builder, plan, grids[index], item), early)
+                 Coordinates(builder, plan, grids[index], own), early)
           .emit(schedules[index]);
-      return Values();
     };
     if (groups.size() == 1) {
-      emit();
+      emit(item);
       break;
     }
     Value count = plan.getSize(grids[index].countItems());
-    builder.when(builder.both(builder.atMost(builder.i64(0), item),
-                              builder.less(item, count)),
-                 {}, emit);
-    item = builder.sub(item, count);
+    if (chip.isCpu())
+      emitSlice(builder, item, kernel.getItems(), count, emit);
+    else
+      emitRange(builder, item, count, schedules[index].schedule, emit);
   }
   return success();
 }

@@ -5,10 +5,10 @@
 
 namespace tilefuse::fusion {
 
-/// Whether `next` can run side by side with `groups`, in one launch. Groups
-/// that only add up the parts of totals do, since each is too small for its
-/// own.
-bool canShareKernel(llvm::ArrayRef<const Group *> groups, const Group &next);
+/// Whether independent groups of the function `graph` had better run side by
+/// side in one launch.
+bool canShareKernel(llvm::ArrayRef<const Group *> groups,
+                    mlir::Operation *graph);
 
 /// Appends the kernel that computes `groups` to the plan. It fails only for a
 /// schedule of the user's that the target cannot run.

@@ -155,9 +155,19 @@ Layout multiplyAddLayout(int64_t lanes, int64_t warps) {
           .warps = {{warps, 0, lanes / across}}};
 }
 
+/// Groups that share a kernel each have a branch with their own schedule.
+tile::Schedule findSchedule(tile::KernelOp kernel, Value tile) {
+  for (Operation *op = tile.getParentBlock()->getParentOp(); op != kernel;
+       op = op->getParentOp())
+    if (auto own =
+            op->getAttrOfType<tile::ScheduleAttr>(tile::scheduleAttributeName))
+      return own.getValue();
+  return kernel.getSchedule().getValue();
+}
+
 FailureOr<Layout> arrange(tile::KernelOp kernel, ArrayRef<Value> family) {
   const tile::Chip &chip = tile::Chip::of(kernel);
-  tile::Schedule schedule = kernel.getSchedule().getValue();
+  tile::Schedule schedule = findSchedule(kernel, family.front());
   int64_t warps = schedule.warps.value_or(1);
   tile::Index common(tile::shapeOf(family.front().getType()).size(), 0);
   tile::MatmulOp reader;

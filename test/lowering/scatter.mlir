@@ -39,10 +39,13 @@ func.func @middle(%x: tensor<3x5x8xf32>, %ids: tensor<5xi32>) -> tensor<3x6x8xf3
   return %y : tensor<3x6x8xf32>
 }
 
-// A result that runs along the searched axis needs a kernel of its own.
+// A result that runs along the searched axis needs a group of its own.
 // RUN: %{check} beside_a_result
 // CHECK-LABEL: func @beside_a_result
-// CHECK-COUNT-2: tile.kernel
+// CHECK: tile.kernel
+// CHECK: arith.mulf
+// CHECK: scf.for
+// CHECK: tile.find
 func.func @beside_a_result(%a: tensor<12x32xf64>, %b: tensor<12x32x4xf64>, %ids: tensor<32xi32>)
     -> (tensor<12x32x4xf64>, tensor<12x4xf64>) {
   %repeated = fuse.broadcast %a along [0, 1] : tensor<12x32xf64> -> tensor<12x32x4xf64>

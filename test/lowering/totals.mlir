@@ -48,10 +48,13 @@ func.func @three_shapes(%x: tensor<?x?x50xf32>) -> (tensor<?x50xf32>, tensor<50x
   return %each, %all, %one : tensor<?x50xf32>, tensor<50xf32>, tensor<f32>
 }
 
-// No tile holds a row of unknown length, so the total has a kernel of its own.
+// No tile holds a row of unknown length, so the total reads it again, side by
+// side with the softmax.
 // RUN: %{check} dynamic_width --shape x=90x700
 // CHECK-LABEL: func @dynamic_width
-// CHECK-COUNT-3: tile.kernel
+// CHECK: tile.kernel
+// CHECK-COUNT-2: scf.if
+// CHECK: tile.kernel
 func.func @dynamic_width(%x: tensor<?x?xf32>) -> (tensor<?x?xf32>, tensor<?xf32>) {
   %y = fuse.softmax %x : tensor<?x?xf32>
   %sum = fuse.reduce sum %x over [0] : tensor<?x?xf32> -> tensor<?xf32>

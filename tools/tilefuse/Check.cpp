@@ -79,7 +79,8 @@ static DenseMap<Value, double> findUnits(func::FuncOp graph) {
     });
     bool rounds =
         isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp, fuse::ReduceOp,
-            fuse::ScatterAddOp, fuse::DropoutOp, fuse::AttentionOp>(op) ||
+            fuse::ScatterAddOp, fuse::DropoutOp, fuse::RotaryOp,
+            fuse::QuantizeOp, fuse::AttentionOp>(op) ||
         (fuse::isElementwise(&op) && !isa<arith::ExtFOp, arith::SelectOp>(op));
     // Attention's log-sum-exp is only as good as its output: for 16-bit
     // tensors, kernels approximate the math in a score region.
@@ -87,6 +88,13 @@ static DenseMap<Value, double> findUnits(func::FuncOp graph) {
         rounds ? getUnit(ElementType::of(op.getResult(0).getType())) : 0;
     for (Value result : op.getResults())
       units[result] = std::max(inherited, own);
+    if (auto quantize = dyn_cast<fuse::QuantizeOp>(op);
+        quantize && quantize.getScales())
+      units[quantize.getScales()] =
+          std::max(inherited, getUnit(ElementType::f32));
+    if (auto append = dyn_cast<fuse::AppendOp>(op))
+      for (Value count : {append.getNewLengths(), append.getStatus()})
+        units[count] = units.lookup(append.getLengths());
   }
   return units;
 }

@@ -1,6 +1,7 @@
 #include "tools/tilefuse/GradientFlags.h"
 
 #include "dialect/fuse/Graph.h"
+#include "dialect/fuse/Ops.h"
 
 #include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/StringExtras.h"
@@ -47,7 +48,7 @@ choose(ArrayRef<std::string> lists, StringRef kind, FuncOp graph,
     append_range(wanted,
                  map_range(split(list, ','), std::mem_fn(&StringRef::str)));
   for (auto [index, type] : enumerate(types)) {
-    if (!mlir::getElementTypeOrSelf(type).isFloat())
+    if (!mlir::getElementTypeOrSelf(type).isFloat() || fuse::isFloat8(type))
       continue;
     names.push_back(getName(graph, index));
     if (wanted.empty() ? isa<mlir::TensorType>(type)

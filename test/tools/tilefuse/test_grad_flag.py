@@ -33,10 +33,12 @@ def give_scalars(source):
             (DOCS / "ops.md").read_text(),
             re.DOTALL | re.MULTILINE,
         )
-        if name not in ["fuse.dim", "fuse.iota"]  # Their examples have only integers on one side.
+        # Their examples have only integers on one side.
+        if name not in ["fuse.dim", "fuse.iota", "fuse.positions"]
     ],
 )
 def test_each_op_in_the_reference(source):
+    source = re.sub(r" {fuse.updates = .*?}", "", source)
     assert "check grad_" in run(source, "--grad", "--check", *give_scalars(source))
 
 

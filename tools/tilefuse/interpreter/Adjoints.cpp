@@ -2,6 +2,9 @@
 
 #include "dialect/fuse/Graph.h"
 #include "tools/tilefuse/interpreter/Dropout.h"
+#include "tools/tilefuse/interpreter/Serving.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
 using namespace tilefuse;
@@ -106,6 +109,11 @@ static void differentiateDropout(fuse::DropoutOp op, const Array &gradient,
 void driver::differentiate(Operation *op, Adjoints &adjoints) {
   if (auto attention = dyn_cast<fuse::AttentionOp>(op))
     return differentiateAttention(attention, adjoints);
+  if (isa<fuse::DetachOp, fuse::QuantizeOp>(op) ||
+      (isa<arith::TruncFOp>(op) && fuse::isFloat8(op->getResult(0).getType())))
+    return;
+  if (isa<fuse::ScatterOp, fuse::AppendOp>(op))
+    return differentiateUpdate(op, adjoints);
   std::optional<Array> gradient = adjoints.take(op->getResult(0));
   if (!gradient || llvm::none_of(op->getOperands(), isFloat))
     return;
@@ -115,6 +123,8 @@ void driver::differentiate(Operation *op, Adjoints &adjoints) {
     differentiateScatter(scatter, *gradient, adjoints);
   else if (auto dropout = dyn_cast<fuse::DropoutOp>(op))
     differentiateDropout(dropout, *gradient, adjoints);
+  else if (auto rotary = dyn_cast<fuse::RotaryOp>(op))
+    differentiateRotary(rotary, *gradient, adjoints);
   else if (isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp,
                fuse::ReduceOp>(op))
     differentiateReduction(op, *gradient, adjoints);

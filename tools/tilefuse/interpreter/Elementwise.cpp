@@ -301,5 +301,7 @@ Array driver::evaluateElementwise(Operation *op, const Frame &frame) {
   if (auto dim = dyn_cast<fuse::DimOp>(op))
     return Array::scalar(
         {.integer = frame[dim.getSource()].shape[dim.getAxis()]});
+  if (isa<fuse::DetachOp>(op))
+    return frame[op->getOperand(0)];
   return Application(op, frame).run();
 }

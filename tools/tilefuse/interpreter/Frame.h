@@ -30,6 +30,8 @@ struct Array {
   }
   /// The element at `position`, or zero if that is outside.
   Number at(llvm::ArrayRef<int64_t> position) const;
+  /// Does nothing if `position` is outside.
+  void set(llvm::ArrayRef<int64_t> position, Number value);
 };
 
 /// The values of a graph, or of one evaluation of a region within `outer`.

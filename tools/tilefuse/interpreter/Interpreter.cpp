@@ -2,6 +2,7 @@
 
 #include "dialect/fuse/Graph.h"
 #include "tools/tilefuse/interpreter/Dropout.h"
+#include "tools/tilefuse/interpreter/Serving.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -10,7 +11,16 @@ using namespace mlir;
 using namespace tilefuse;
 using namespace tilefuse::driver;
 
+static void define(Operation *op, std::vector<Array> results, Frame &frame) {
+  for (auto [value, array] : llvm::zip_equal(op->getResults(), results))
+    frame.values[value] = std::move(array);
+}
+
 static void evaluate(Operation *op, Frame &frame) {
+  if (auto quantize = dyn_cast<fuse::QuantizeOp>(op))
+    return define(op, evaluateQuantize(quantize, frame), frame);
+  if (isa<fuse::ScatterOp, fuse::AppendOp>(op))
+    return define(op, evaluateUpdate(op, frame), frame);
   Array result;
   if (auto attention = dyn_cast<fuse::AttentionOp>(op)) {
     Array lse;
@@ -22,8 +32,12 @@ static void evaluate(Operation *op, Frame &frame) {
     result = evaluateReduction(op, frame);
   } else if (auto dropout = dyn_cast<fuse::DropoutOp>(op)) {
     result = evaluateDropout(dropout, frame);
+  } else if (auto rotary = dyn_cast<fuse::RotaryOp>(op)) {
+    result = evaluateRotary(rotary, frame);
+  } else if (auto positions = dyn_cast<fuse::PositionsOp>(op)) {
+    result = evaluatePositions(positions, frame);
   } else if (fuse::isElementwise(op) ||
-             isa<arith::ConstantOp, fuse::DimOp>(op)) {
+             isa<arith::ConstantOp, fuse::DimOp, fuse::DetachOp>(op)) {
     result = evaluateElementwise(op, frame);
   } else {
     result = evaluateShapeOp(op, frame);

@@ -12,14 +12,24 @@ using namespace tilefuse::driver;
 
 using Position = ArrayRef<int64_t>;
 
-Number Array::at(Position position) const {
+static std::optional<size_t> flatten(Position position, Position shape) {
   size_t index = 0;
   for (auto [coordinate, size] : llvm::zip_equal(position, shape)) {
     if (coordinate < 0 || coordinate >= size)
-      return {.integer = 0};
+      return std::nullopt;
     index = index * size + coordinate;
   }
-  return elements[index];
+  return index;
+}
+
+Number Array::at(Position position) const {
+  std::optional<size_t> index = flatten(position, shape);
+  return index ? elements[*index] : Number{.integer = 0};
+}
+
+void Array::set(Position position, Number value) {
+  if (std::optional<size_t> index = flatten(position, shape))
+    elements[*index] = value;
 }
 
 void driver::forEachPosition(ArrayRef<int64_t> shape,
@@ -70,8 +80,13 @@ Shape driver::inferShape(Operation *op, const Frame &frame) {
     return Shape(fuse::getShape(result));
   if (auto iota = dyn_cast<fuse::IotaOp>(op))
     return fillSizes(result, iota.getSizes(), frame);
+  if (auto positions = dyn_cast<fuse::PositionsOp>(op))
+    return fillSizes(result, positions.getSizes(), frame);
+  if (auto append = dyn_cast<fuse::AppendOp>(op))
+    return frame[append.getCaches().front()].shape;
 
-  const Array &source = frame[op->getOperand(isa<arith::SelectOp>(op) ? 1 : 0)];
+  const Array &source =
+      frame[op->getOperand(isa<arith::SelectOp, fuse::ScatterOp>(op) ? 1 : 0)];
   Shape shape = source.shape;
   llvm::TypeSwitch<Operation *>(op)
       .Case([&](fuse::BroadcastOp broadcast) {

@@ -6,6 +6,7 @@
 #include "dialect/tile/Ops.h"
 #include "lowering/Pipeline.h"
 
+#include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Support/SourceMgr.h"
 
@@ -190,10 +191,11 @@ struct Compiler::State {
     });
   }
 
-  Expected<json::Value> getPlan(const Lowering &lowering) {
+  Expected<json::Value> getPlan(const Lowering &lowering,
+                                const json::Object *signature = nullptr) {
     FailureOr<json::Object> plan;
     if (llvm::Error error = diagnose([&] {
-          plan = writePlan(getOnlyFunction(*lowering.tiles));
+          plan = writePlan(getOnlyFunction(*lowering.tiles), signature);
           return success(succeeded(plan));
         }))
       return error;
@@ -320,6 +322,23 @@ Expected<CompiledVariant> Compiler::compile(size_t function, size_t variant,
   for (auto kernel : getOnlyFunction(*lowering.tiles).getOps<tile::KernelOp>())
     compiled.kernels.push_back(describeKernel(kernel));
   addBinary(std::move(*binary), compiled);
+  return compiled;
+}
+
+Expected<CompiledVariant> Compiler::compileForSimulator(size_t function,
+                                                        size_t variant,
+                                                        StringRef target) {
+  Lowering lowering;
+  if (llvm::Error error =
+          state->lower(function, variant, target, Stage::Llvm, lowering))
+    return error;
+  Expected<json::Value> plan =
+      state->getPlan(lowering, state->signatures[function].getAsObject());
+  if (!plan)
+    return plan.takeError();
+  CompiledVariant compiled{.plan = toText(*plan)};
+  llvm::raw_string_ostream stream(compiled.binary);
+  llvm::WriteBitcodeToFile(*lowering.code, stream);
   return compiled;
 }
 

@@ -84,6 +84,11 @@ public:
   llvm::Expected<CompiledVariant> compile(size_t function, size_t variant,
                                           llvm::StringRef target);
 
+  /// Stops before the back end: the binary is LLVM bitcode, and the plan also
+  /// says which memory each kernel may touch.
+  llvm::Expected<CompiledVariant>
+  compileForSimulator(size_t function, size_t variant, llvm::StringRef target);
+
   static std::vector<std::string> getTargets();
 
   /// Describes what decides `target`'s code besides the source and this

@@ -53,7 +53,8 @@ Value getStorage(Value value) {
 /// Writes values on demand, so that the plan holds only what is used.
 class PlanWriter {
 public:
-  FailureOr<json::Object> write(func::FuncOp function) {
+  FailureOr<json::Object> write(func::FuncOp function,
+                                const json::Object *signature) {
     SmallVector<tile::KernelOp> kernels;
     for (Operation &op : function.front()) {
       if (auto kernel = dyn_cast<tile::KernelOp>(op))
@@ -65,12 +66,20 @@ public:
     json::Array launches;
     for (tile::KernelOp kernel : kernels)
       launches.push_back(writeKernel(kernel));
+    json::Object plan{{"workspace_bytes", workspaceBytes},
+                      {"descriptors", std::move(descriptors)},
+                      {"kernels", std::move(launches)}};
+    if (signature) {
+      json::Array list;
+      for (Value storage : storages)
+        list.push_back(writeStorage(storage, *signature));
+      plan["storages"] = std::move(list);
+      plan["pointees"] = std::move(pointees);
+    }
     if (refused)
       return failure();
-    return json::Object{{"values", values.toJson()},
-                        {"workspace_bytes", workspaceBytes},
-                        {"descriptors", std::move(descriptors)},
-                        {"kernels", std::move(launches)}};
+    plan["values"] = values.toJson();
+    return plan;
   }
 
 private:
@@ -244,9 +253,43 @@ private:
     return position;
   }
 
+  json::Object writeStorage(Value storage, const json::Object &signature) {
+    auto type = cast<tile::ViewType>(storage.getType());
+    json::Array extents, strides;
+    for (int64_t axis = 0; axis < type.getRank(); ++axis) {
+      extents.push_back(getExtent(storage, axis));
+      strides.push_back(getStride(storage, axis));
+    }
+    json::Object entry{{"role", "workspace buffer"},
+                       {"name", debugString(type)},
+                       {"data", get(storage)},
+                       {"element_bytes", type.getElementBytes()},
+                       {"extents", std::move(extents)},
+                       {"strides", std::move(strides)}};
+    if (auto operand = dyn_cast<BlockArgument>(storage)) {
+      const json::Array &arguments = *signature.getArray("arguments");
+      const size_t position = operand.getArgNumber();
+      const bool isArgument = position < arguments.size();
+      const json::Value &named =
+          isArgument
+              ? arguments[position]
+              : (*signature.getArray("results"))[position - arguments.size()];
+      entry["role"] = isArgument ? "argument" : "result";
+      entry["name"] = *named.getAsObject()->get("name");
+    }
+    return entry;
+  }
+
   json::Object writeKernel(tile::KernelOp kernel) {
     json::Array parameters;
+    std::vector<int64_t> pointsInto;
     for (Value capture : kernel.getCaptures()) {
+      if (isa<tile::ViewType, tile::DescriptorType>(capture.getType())) {
+        const Value storage = getStorage(capture);
+        storages.insert(storage);
+        pointsInto.resize(parameters.size(), -1);
+        pointsInto.push_back(llvm::find(storages, storage) - storages.begin());
+      }
       if (auto op = capture.getDefiningOp<tile::DescriptorOp>()) {
         parameters.push_back(json::Object{{"descriptor", writeDescriptor(op)}});
         continue;
@@ -262,6 +305,8 @@ private:
         if (ShapedType::isDynamic(view.getStrides()[axis]))
           parameters.push_back(getStride(capture, axis));
     }
+    pointsInto.resize(parameters.size(), -1);
+    pointees.push_back(pointsInto);
     return json::Object{{"name", kernel.getName().str()},
                         {"items", get(kernel.getItems())},
                         {"threads", kernel.getThreads()},
@@ -273,13 +318,17 @@ private:
   PlanValues values;
   DenseMap<Value, Id> written;
   json::Array descriptors;
+  llvm::SetVector<Value> storages;
+  /// For each parameter of each kernel, a position in `storages`, or -1.
+  json::Array pointees;
   bool refused = false;
 };
 
 } // namespace
 
-FailureOr<json::Object> writePlan(func::FuncOp lowered) {
-  return PlanWriter().write(lowered);
+FailureOr<json::Object> writePlan(func::FuncOp lowered,
+                                  const json::Object *signature) {
+  return PlanWriter().write(lowered, signature);
 }
 
 } // namespace tilefuse

@@ -31,7 +31,11 @@ llvm::json::Object writeVariant(const Variant &variant,
                                 mlir::FunctionType graphType);
 
 /// The body of a lowered function, with its buffers placed in the workspace.
-mlir::FailureOr<llvm::json::Object> writePlan(mlir::func::FuncOp lowered);
+/// Given its `signature`, the plan also says which memory each kernel may
+/// touch.
+mlir::FailureOr<llvm::json::Object>
+writePlan(mlir::func::FuncOp lowered,
+          const llvm::json::Object *signature = nullptr);
 
 /// Indents only what does not fit on a line.
 std::string formatJson(const llvm::json::Value &value);

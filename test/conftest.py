@@ -11,10 +11,18 @@ import pytest
 SCRATCH_VARIABLE = "TILEFUSE_TEST_SCRATCH"
 # PyTorch's idle threads would spin on cores that other workers need.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Only if it is there from the start does the library read it on every call.
+os.environ.setdefault("TILEFUSE_SIMULATE", "")
 
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the slow cases")
+    parser.addoption(
+        "--simulate",
+        metavar="TARGETS",
+        type=lambda text: text.split(","),
+        help="run only in the simulator: all cases, on these targets with commas between them",
+    )
     parser.addoption(
         "--sanitizer",
         action="store_true",
@@ -36,8 +44,12 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
+        simulates = config.getoption("--simulate")
+        if simulates and not item.get_closest_marker("simulated"):
+            return False
         if config.getoption("--sanitizer"):
-            return item.get_closest_marker("sanitizer") and item.get_closest_marker("gpu")
+            is_on_a_gpu = simulates or item.get_closest_marker("gpu")
+            return is_on_a_gpu and item.get_closest_marker("sanitizer")
         return config.getoption("--long") or not item.get_closest_marker("long")
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])

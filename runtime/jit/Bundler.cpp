@@ -9,7 +9,9 @@ using namespace runtime;
 
 llvm::Expected<Code> compileCode(Compiler &compiler, size_t function,
                                  size_t variant, llvm::StringRef target) {
-  auto compiled = compiler.compile(function, variant, target);
+  auto compiled = target.consume_front(simulatedPrefix)
+                      ? compiler.compileForSimulator(function, variant, target)
+                      : compiler.compile(function, variant, target);
   if (!compiled)
     return compiled.takeError();
   return Code{std::move(compiled->plan), std::move(compiled->binary),

@@ -7,8 +7,15 @@ namespace tilefuse::runtime {
 
 Result<Device *> Device::get(DLDevice device) {
   device = normalizeDevice(device);
-  if (device.device_type == kDLCPU)
+  if (device.device_type == kDLCPU) {
+    // Only a process that starts out with the variable pays for reading it.
+    constexpr const char *variable = "TILEFUSE_SIMULATE";
+    static const bool maySimulate = std::getenv(variable) != nullptr;
+    if (const char *chip = maySimulate ? std::getenv(variable) : nullptr;
+        chip && *chip)
+      return getSimulatedDevice(chip);
     return &getHostDevice();
+  }
   if (device.device_type != kDLCUDA && device.device_type != kDLROCM)
     return fail(TILEFUSE_UNAVAILABLE, "cannot run on ", getDeviceName(device),
                 ": tilefuse runs on cpu, cuda and rocm devices");

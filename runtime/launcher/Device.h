@@ -65,6 +65,13 @@ protected:
   ~Device() = default;
 };
 
+/// A simulated device's target is this, and then the name of a chip.
+constexpr const char *simulatedPrefix = "simulated ";
+
+/// Defined by the simulator in libtilefuse, and as a refusal in the launcher
+/// library.
+Result<Device *> getSimulatedDevice(const char *chip);
+
 /// The device that computes on memory of the given kind.
 inline DLDevice normalizeDevice(DLDevice device) {
   if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost ||

@@ -11,4 +11,9 @@ compileModule(std::string_view /*source*/, const std::string & /*sourceName*/) {
               "a bundle made by `tilefuse compile --emit bundle`");
 }
 
+Result<Device *> getSimulatedDevice(const char * /*chip*/) {
+  return fail(TILEFUSE_UNAVAILABLE, "TILEFUSE_SIMULATE is set, but "
+                                    "libtilefuse_launcher has no simulator");
+}
+
 } // namespace tilefuse::runtime

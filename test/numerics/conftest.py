@@ -13,6 +13,7 @@ import torch
 from buffers import Guarded
 from gradients import check_gradients
 from harness import HangError, check, wait
+from simulation import SAMPLING, is_sampled
 
 GPU = pytest.param(
     "cuda",
@@ -23,9 +24,28 @@ GPU = pytest.param(
 )
 
 
-@pytest.fixture(params=["cpu", GPU])
-def device(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    targets = metafunc.config.getoption("--simulate") or SAMPLING
+    simulated = [pytest.param(target, marks=pytest.mark.simulated) for target in targets]
+    if "simulator" in metafunc.fixturenames:
+        metafunc.parametrize("simulator", simulated, indirect=True)
+    if "device" in metafunc.fixturenames:
+        metafunc.parametrize("device", ["cpu", GPU, *simulated], indirect=True)
+
+
+@pytest.fixture
+def simulator(request, monkeypatch):
+    """The device for tensors that a simulated target computes on."""
+    monkeypatch.setenv("TILEFUSE_SIMULATE", request.param)
+    return "cpu"
+
+
+@pytest.fixture
+def device(request, monkeypatch):
+    if request.param in ("cpu", "cuda"):
+        return request.param
+    monkeypatch.setenv("TILEFUSE_SIMULATE", request.param)
+    return "cpu"
 
 
 @pytest.fixture(params=[GPU])
@@ -40,12 +60,17 @@ def way(request):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """On the host, a fixed quarter of the backward twins runs by default, and the rest is long."""
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
         is_twin = given.get("way") is check_gradients and given.get("device") == "cpu"
         if is_twin and item.originalname != "test_example" and zlib.crc32(item.name.encode()) % 4:
+            item.add_marker(pytest.mark.long)
+        target = given.get("simulator") or given.get("device")
+        if target in SAMPLING and not (
+            config.getoption("--simulate") or is_sampled(item.name, target)
+        ):
             item.add_marker(pytest.mark.long)
 
 

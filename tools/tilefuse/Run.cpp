@@ -56,7 +56,25 @@ static Expected<FuncOp> chooseGraph(mlir::ModuleOp module,
   return *module.getOps<FuncOp>().begin();
 }
 
+static Expected<DeviceInfo> chooseSimulator(const CommandLine &line) {
+  if (!line.has("--target"))
+    return usageError("--simulate needs a --target, such as gfx942");
+  for (StringRef flag : {"--device", "--time"})
+    if (line.has(flag))
+      return usageError("--simulate does not go with " + flag);
+  setenv("TILEFUSE_SIMULATE", line.get("--target")->str().c_str(),
+         /*overwrite=*/1);
+  DeviceInfo simulator{.device = {kDLCPU, 0}, .id = "cpu"};
+  const char *target = nullptr;
+  if (Error error = toError(tilefuse_device_target(simulator.device, &target)))
+    return error;
+  simulator.target = target;
+  return simulator;
+}
+
 static Expected<DeviceInfo> chooseDevice(const CommandLine &line) {
+  if (line.has("--simulate"))
+    return chooseSimulator(line);
   // "cuda" stands for any of cuda:0, cuda:1 and so on, and a driver that is
   // missing is listed under that bare name.
   auto isWanted = [&](const DeviceInfo &device) {
@@ -339,12 +357,16 @@ Command driver::getRunCommand() {
             "cpu, cuda:0, rocm:0, ... Default: the best one."},
            {"--target", "TARGET",
             "Run this target, on the best device that can."},
+           {"--simulate", "",
+            "Run the target's kernels on the CPU, lane by lane,\n"
+            "and fail on a bad access, a race or a deadlock."},
            {"--check", "",
             "Compare with a float64 interpreter of the graph,\n"
             "and fail if a result is wrong."},
            {"--time", "", "Print the time of a run, GB/s and TFLOP/s."}}),
       .examples = {"norm.mlir --shape x=4096x768 --check --time",
                    "norm.mlir --grad --check",
+                   "norm.mlir --target gfx942 --simulate --check",
                    "norm.mlir -i x=x.npy -i weights.safetensors -o y.npy"},
       .run = run};
 }

@@ -30,7 +30,7 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 def _check_tensors(signature: Signature, arguments: Sequence[Any]) -> None:
     first = signature.tensor_positions[0]
     for position in signature.tensor_positions:
-        tensor, (_, dtype, shape) = arguments[position], signature.arguments[position]
+        tensor, (_, dtype, shape, _) = arguments[position], signature.arguments[position]
         assert shape is not None
         label = signature.argument_label(position)
         if tensor.dtype != getattr(torch, dtype):

@@ -57,6 +57,7 @@ public:
 private:
   bool isCostly(Value value) const;
   bool isInput(Value value) const;
+  SetVector<Value> findUsed() const;
   SetVector<Value> findInputs() const;
   SetVector<Value> findRecomputed(ValueRange roots) const;
   Value rearrangeBack(Operation *op, Value value);
@@ -96,13 +97,17 @@ bool Chooser::isInput(Value value) const {
           llvm::is_contained(joint.getResults(), value));
 }
 
-/// The inputs that the backward needs as things stand.
-SetVector<Value> Chooser::findInputs() const {
-  SetVector<Value> reached = walkBack(joint.getGradients(), [&](Value value) {
+/// The values that the backward needs as things stand.
+SetVector<Value> Chooser::findUsed() const {
+  return walkBack(joint.getGradients(), [&](Value value) {
     if (Value twin = recovered.lookup(value))
       return twin;
     return isInput(value) ? Value() : value;
   });
+}
+
+SetVector<Value> Chooser::findInputs() const {
+  SetVector<Value> reached = findUsed();
   reached.remove_if([&](Value value) { return !isInput(value); });
   return reached;
 }
@@ -263,6 +268,12 @@ Sources Chooser::finish() {
     return first.getOwner() == second.getOwner()
                ? first.getResultNumber() < second.getResultNumber()
                : first.getOwner()->isBeforeInBlock(second.getOwner());
+  });
+  // An unused twin may come from a statistic that is not saved. That is
+  // computed from the very value that the twin replaces, which makes a cycle.
+  SetVector<Value> used = findUsed();
+  recovered.remove_if([&](const auto &entry) {
+    return !isCostly(entry.first) && !used.contains(entry.first);
   });
   sources.recovered = std::move(recovered);
   return sources;

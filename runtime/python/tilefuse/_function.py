@@ -11,8 +11,9 @@ from ._signature import Parameter, Signature
 if TYPE_CHECKING:
     from ._autograd import Autograd
 
-# The source, the name, `memory_saving` and `Signature.kinds`: all that a traced call needs.
-Description: TypeAlias = tuple[str, str, bool, str]
+# All that a traced call needs: the source, the name, `memory_saving`, `Signature.kinds`, and the
+# argument that each result updates.
+Description: TypeAlias = tuple[str, str, bool, str, tuple[int | None, ...]]
 
 
 class Function:
@@ -26,7 +27,8 @@ class Function:
         self._restore = restore
         self._signature = signature
         self._memory_saving = memory_saving
-        self._description = signature.source, signature.name, memory_saving, signature.kinds
+        ties = tuple(result.updates for result in signature.results)
+        self._description = signature.source, signature.name, memory_saving, signature.kinds, ties
         self._frameworks: dict[type, Framework] = {}
 
     @property

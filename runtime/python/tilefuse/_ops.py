@@ -1,8 +1,10 @@
-"""The two operators through which PyTorch's compilers and dispatch modes see any function.
+"""The operators through which PyTorch's compilers and dispatch modes see any function.
 
 `tilefuse::call` is a call as the user made it. It decomposes, with its gradient, into
 `tilefuse::launch`es, each of which runs the function or one half of a derived pair.
-Both carry the graph's source, so a cached or exported program needs nothing from the
+A function that overwrites arguments is `tilefuse::allocate` and `tilefuse::update` instead,
+because PyTorch cannot functionalise an operator that both mutates and returns a list.
+All carry the graph's source, so a cached or exported program needs nothing from the
 process that made it.
 """
 
@@ -31,10 +33,12 @@ _BUILD = _identify_build()
 _OPERANDS = "Tensor[] tensors, SymInt[] integers, float[] floats, str build"
 _library = torch.library.Library("tilefuse", "DEF")
 for _schema in (
-    "call(str source, str name, bool memory_saving",
-    "launch(str source, str name, str stage",
+    f"call(str source, str name, bool memory_saving, {_OPERANDS}) -> Tensor[]",
+    f"launch(str source, str name, str stage, {_OPERANDS}) -> Tensor[]",
+    f"allocate(str source, str name, {_OPERANDS}) -> Tensor[]",
+    f"update(str source, str name, Tensor(a!)[] results, {_OPERANDS}) -> ()",
 ):
-    _library.define(f"{_schema}, {_OPERANDS}) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+    _library.define(_schema, tags=[torch.Tag.pt2_compliant_tag])
 
 _KINDS: dict[str, tuple[str, tuple[type, ...]]] = {
     "t": ("a torch.Tensor", (torch.Tensor,)),
@@ -63,18 +67,37 @@ def _join(kinds: str, lists: Sequence[Any]) -> tuple[Any, ...]:
     return tuple([next(rest[kind]) for kind in kinds])
 
 
-def record(description: Description, *arguments: Any) -> Any:
-    """Calls a function as one node of the graph that is being traced."""
-    source, name, memory_saving, kinds = description
+def _record_update(
+    source: str, name: str, kinds: str, ties: Sequence[int | None], arguments: Sequence[Any]
+) -> list[torch.Tensor]:
     lists = _split(name, kinds, arguments)
-    results = torch.ops.tilefuse.call.default(source, name, memory_saving, *lists, _BUILD)
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in lists[0]):
+        raise ArgumentError(f"{name}: a function that updates in place has no gradient")
+    fresh = iter(torch.ops.tilefuse.allocate.default(source, name, *lists, _BUILD))
+    results = [next(fresh) if tie is None else arguments[tie] for tie in ties]
+    read = [it for i, it in enumerate(arguments) if kinds[i] == "t" and i not in ties]
+    torch.ops.tilefuse.update.default(source, name, results, read, *lists[1:], _BUILD)
+    return results
+
+
+def record(description: Description, *arguments: Any) -> Any:
+    """Adds a call to the graph that is being traced."""
+    source, name, memory_saving, kinds, ties = description
+    if any(tie is not None for tie in ties):
+        results = _record_update(source, name, kinds, ties, arguments)
+    else:
+        lists = _split(name, kinds, arguments)
+        results = torch.ops.tilefuse.call.default(source, name, memory_saving, *lists, _BUILD)
     return results[0] if len(results) == 1 else tuple(results)
 
 
 def dispatch(function: Torch, arguments: Sequence[Any]) -> tuple[torch.Tensor, ...]:
     """Launches through PyTorch's dispatcher, and records no gradient."""
-    source, name, stage = function.address
-    lists = _split(name, function.signature.kinds, arguments)
+    signature, (source, name, stage) = function.signature, function.address
+    if signature.updated_positions:
+        ties = [result.updates for result in signature.results]
+        return tuple(_record_update(source, name, signature.kinds, ties, arguments))
+    lists = _split(name, signature.kinds, arguments)
     with torch.no_grad():
         return tuple(torch.ops.tilefuse.launch.default(source, name, stage, *lists, _BUILD))
 
@@ -101,15 +124,34 @@ def _launch(source: str, name: str, stage: str, *lists: Any) -> list[torch.Tenso
     return list(function.launch(lists[0][0], _join(function.signature.kinds, lists), None, True))
 
 
-def _launch_without_data(source: str, name: str, stage: str, *lists: Any) -> list[torch.Tensor]:
+def _allocate(source: str, name: str, stage: str, *lists: Any) -> list[torch.Tensor]:
+    """The results that update no argument."""
     from ._sizes import result_shapes
 
     function = _find_stage(source, name, stage)
-    shapes = result_shapes(function.signature, _join(function.signature.kinds, lists))
-    return [function.allocate(lists[0][0], tuple(shape), i) for i, shape in enumerate(shapes)]
+    signature = function.signature
+    return [
+        function.allocate(lists[0][0], tuple(shape), index)
+        for index, shape in enumerate(result_shapes(signature, _join(signature.kinds, lists)))
+        if signature.results[index].updates is None
+    ]
+
+
+def _update(source: str, name: str, results: list[Any], read: list[Any], *scalars: Any) -> None:
+    function = _find_stage(source, name, "")
+    signature, rest = function.signature, iter(read)
+    tied = {it.updates: result for it, result in zip(signature.results, results, strict=True)}
+    tensors = [tied[i] if i in tied else next(rest) for i in signature.tensor_positions]
+    function.launch(results[0], _join(signature.kinds, [tensors, *scalars]), tuple(results), True)
 
 
 _library.impl("call", _call, "CompositeImplicitAutograd")
-_library.impl("launch", _launch, "CompositeExplicitAutograd")
-_library.impl("launch", torch.library.fallthrough_kernel, "Autograd")
-torch.library.register_fake("tilefuse::launch", _launch_without_data, lib=_library)
+_library.impl(
+    "allocate",
+    lambda source, name, *lists: _allocate(source, name, "", *lists),
+    "CompositeImplicitAutograd",
+)
+for _name, _real, _fake in (("launch", _launch, _allocate), ("update", _update, lambda *_: None)):
+    _library.impl(_name, _real, "CompositeExplicitAutograd")
+    _library.impl(_name, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(f"tilefuse::{_name}", _fake, lib=_library)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tilefuse
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 SOURCE = """
 !rows = tensor<?x8xf32>
@@ -67,3 +68,26 @@ def test_autograd_notices_the_update(add):
         add(weight, total)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+def test_compiled_programs_update_in_order(add, backend):
+    def twice(x, buffer):
+        total = buffer[:, ::2]
+        first, _ = add(x, total)
+        between = total.clone()
+        return first, between, add(x, total)[0]
+
+    compiled = torch.compile(twice, backend=backend, fullgraph=True, dynamic=True)
+    x, buffer = torch.ones(3, 8), torch.ones(3, 16)
+    assert [result.unique().item() for result in compiled(x, buffer)] == [4, 2, 9]
+    assert buffer.eq(torch.tensor([3, 1] * 8)).all()
+
+
+def test_updates_reach_dispatch_modes_and_meta_tensors(add):
+    x, total = torch.ones(2, 3, 8)
+    with FlopCounterMode(display=False):
+        square, same = add(x, total)
+    assert same is total
+    assert (square.unique().item(), total.unique().item()) == (4, 2)
+    assert add(x.to("meta"), total.to("meta"))[0].shape == (3, 8)

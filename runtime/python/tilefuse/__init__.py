@@ -10,10 +10,17 @@ from ._signature import Parameter
 
 # These need PyTorch, so they are imported at their first use.
 _LAZY = {
+    "PatchReport": "._patch",
     "compat": ".compat",
+    "layer_norm": "._norms",
+    "nn": ".nn",
+    "patch": "._patch",
+    "rms_norm": "._norms",
 }
 if TYPE_CHECKING:
-    from . import compat as compat
+    from . import compat, nn
+    from ._norms import layer_norm, rms_norm
+    from ._patch import PatchReport, patch
 else:
     __getattr__, __dir__ = _lazy.attributes(__name__, _LAZY)
 
@@ -25,8 +32,14 @@ __all__ = [
     "Function",
     "Module",
     "Parameter",
+    "PatchReport",
     "Stats",
+    "compat",
     "compile",
+    "layer_norm",
+    "nn",
+    "patch",
+    "rms_norm",
     "stats",
 ]
 __version__: str = _native.version()

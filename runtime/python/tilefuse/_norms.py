@@ -1,0 +1,221 @@
+"""LayerNorm and RMSNorm on PyTorch tensors, with whatever is fused before them."""
+
+import math
+import operator
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ._errors import ArgumentError
+from ._generated import constant_result
+from ._norm_graph import Recipe, norm_function
+from ._random import draw_seed
+
+_MOST_AXES = 8
+_RECIPES = {op: Recipe(op) for op in ("layer_norm", "rms_norm")}
+# Which norms CUDA's autocast runs in f32 depends on PyTorch's version.
+_WIDENED = {
+    op: torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{op}", "AutocastCUDA")
+    for op in _RECIPES
+}
+_warned_devices: set[str] = set()
+
+
+class Dropout(NamedTuple):
+    probability: float
+    seed: Tensor
+    offset: int = 0
+    """Tells apart the masks that share a seed."""
+
+
+def list_sizes(shape: int | Sequence[int]) -> list[int]:
+    return list(shape) if isinstance(shape, Sequence) else [operator.index(shape)]
+
+
+def check_probability(name: str, probability: float) -> float:
+    if not 0 <= probability <= 1:
+        raise ArgumentError(f"{name}: expected a probability from 0 to 1, got {probability}")
+    return probability
+
+
+def draw_dropout(probability: float, training: bool, like: Tensor) -> Dropout | None:
+    return Dropout(probability, draw_seed(like.device)) if training and probability else None
+
+
+def autocast_output_type(op: str, input: Tensor) -> torch.dtype | None:
+    """The type that autocast gives the result of PyTorch's own op, or None for the input's."""
+    if _WIDENED[op] and input.is_cuda and torch.is_autocast_enabled("cuda"):
+        return torch.promote_types(input.dtype, torch.float32)
+    return None
+
+
+def default_eps(input: Tensor) -> float:
+    return 2.0**-52 if input.dtype is torch.float64 else 2.0**-23
+
+
+def normalize(
+    recipe: Recipe,
+    input: Tensor,
+    shape: Sequence[int],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    residual: Tensor | None = None,
+    dropout: Dropout | None = None,
+    input_bias: Tensor | None = None,
+) -> Any:
+    """The norm of `dropout(input + input_bias) + residual`, and that sum if the recipe says so."""
+    row = tuple(map(operator.index, shape))
+    rank = input.ndim
+    if type(input) is not Tensor and hasattr(input, "placements"):
+        from ._distributed import normalize_shards
+
+        return normalize_shards(recipe, input, row, weight, bias, eps, residual, dropout)
+    if not 0 < len(row) <= rank:
+        raise ArgumentError(
+            f"{recipe.op}: normalized_shape: expected 1 to {rank} sizes, got {list(row)}"
+        )
+    if not (input.is_cuda or input.is_cpu or input.is_meta):
+        _warn_once(input.device.type)
+        total = add_with_pytorch(input, residual, dropout, input_bias)
+        return normalize_with_pytorch(recipe, total, row, weight, bias, eps)
+    if rank > _MOST_AXES:
+        return _normalize_flat(recipe, input, row, weight, bias, eps, residual, dropout)
+
+    arguments: list[Any] = [input]
+    bias_type = input_bias_type = residual_type = weight_type = None
+    if input_bias is not None:
+        arguments.append(input_bias)
+        input_bias_type = input_bias.dtype
+    if dropout is not None:
+        arguments.extend(dropout)
+    if residual is not None:
+        arguments.append(residual)
+        residual_type = residual.dtype
+    if weight is not None:
+        arguments.append(weight)
+        weight_type = weight.dtype
+    if bias is not None:
+        arguments.append(bias)
+        bias_type = bias.dtype
+    if recipe.op != "add":
+        arguments.append(eps)
+    drops = dropout is not None
+    return norm_function(
+        rank,
+        row,
+        input.dtype,
+        input_bias_type,
+        drops,
+        residual_type,
+        weight_type,
+        bias_type,
+        *recipe,
+    )(*arguments)
+
+
+def _normalize_flat(
+    recipe: Recipe,
+    input: Tensor,
+    row: tuple[int, ...],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    residual: Tensor | None,
+    dropout: Dropout | None,
+) -> Any:
+    """Merges axes, for a tensor that has more of them than a graph may."""
+    leading = input.shape[: -len(row)]
+    flat = math.prod(leading), math.prod(row)
+
+    def merge(name: str, tensor: Tensor | None, shape: Sequence[int], to: Sequence[int]) -> Any:
+        if tensor is not None and tensor.shape != shape:
+            raise ArgumentError(
+                f"{recipe.op}: {name}: expected shape {list(shape)}, got {list(tensor.shape)}"
+            )
+        return None if tensor is None else tensor.reshape(to)
+
+    results = normalize(
+        recipe,
+        merge("input", input, (*leading, *row), flat),
+        flat[1:],
+        merge("weight", weight, row, flat[1:]),
+        merge("bias", bias, row, flat[1:]),
+        eps,
+        merge("residual", residual, input.shape, flat),
+        dropout,
+    )
+    if recipe.returns_sum:
+        return tuple(result.view(input.shape) for result in results)
+    return results.view(input.shape)
+
+
+@constant_result
+def _warn_once(device: str) -> None:
+    if device not in _warned_devices:
+        _warned_devices.add(device)
+        message = f"tilefuse has no back end for '{device}', so its norms use PyTorch's there"
+        warnings.warn(message, stacklevel=4)
+
+
+def add_with_pytorch(
+    input: Tensor, residual: Tensor | None, dropout: Dropout | None, input_bias: Tensor | None
+) -> Tensor:
+    if input_bias is not None:
+        input = (input + input_bias).to(input.dtype)
+    if dropout is not None:
+        input = functional.dropout(input, dropout.probability)
+    return input if residual is None else input + residual
+
+
+def normalize_with_pytorch(
+    recipe: Recipe,
+    input: Tensor,
+    row: tuple[int, ...],
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Any:
+    """What the graph of a recipe computes. PyTorch's ops take few mixes of types, hence f32."""
+    working = torch.promote_types(input.dtype, torch.float32)
+    norm = functional.layer_norm if recipe.op == "layer_norm" else functional.rms_norm
+    gain = None if weight is None else weight.to(working) + recipe.zero_centered
+    if recipe.rounded_type is None:
+        y = norm(input.to(working), row, gain, eps=eps)
+    else:
+        y = norm(input.to(working), row, eps=eps).to(recipe.rounded_type).to(working)
+        y = y if gain is None else y * gain
+    y = (y if bias is None else y + bias).to(recipe.out_dtype or input.dtype)
+    return (y, input) if recipe.returns_sum else y
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """As `torch.nn.functional.layer_norm`. The tensors may have any mix of float types."""
+    out_dtype = autocast_output_type("layer_norm", input)
+    recipe = Recipe("layer_norm", out_dtype=out_dtype) if out_dtype else _RECIPES["layer_norm"]
+    result: Tensor = normalize(recipe, input, normalized_shape, weight, bias, eps)
+    return result
+
+
+def rms_norm(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Tensor | None = None,
+    eps: float | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.rms_norm`. The tensors may have any mix of float types."""
+    out_dtype = autocast_output_type("rms_norm", input)
+    recipe = Recipe("rms_norm", out_dtype=out_dtype) if out_dtype else _RECIPES["rms_norm"]
+    eps = default_eps(input) if eps is None else eps
+    result: Tensor = normalize(recipe, input, normalized_shape, weight, None, eps)
+    return result

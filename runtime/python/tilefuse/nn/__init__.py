@@ -1,0 +1,6 @@
+"""PyTorch modules that run tilefuse's kernels."""
+
+from ._norms import LayerNorm, RMSNorm
+from ._transformer import TransformerLayer
+
+__all__ = ["LayerNorm", "RMSNorm", "TransformerLayer"]

@@ -88,7 +88,7 @@ def guarding(device, values):
 
     def allocate(framework, like, shape, index):
         signature = framework.signature
-        name, dtype, _ = ("workspace", "uint8", None) if index is None else signature.results[index]
+        name, dtype, *_ = ("workspace", "uint8") if index is None else signature.results[index]
         output = Output(torch.empty(shape, dtype=getattr(torch, dtype)), device)
         allocated.append((f"{signature.name}'s {name}", output))
         return output.tensor.detach()

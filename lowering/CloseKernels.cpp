@@ -42,8 +42,9 @@ private:
         isa_and_nonnull<tile::ExtentOp, tile::StrideOp, tile::ProcessorsOp>(op);
     if (isa_and_nonnull<arith::ConstantOp, arith::AddIOp, arith::SubIOp,
                         arith::MulIOp, arith::DivSIOp, arith::CeilDivSIOp,
-                        arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp>(op))
-      size = value.getType().isInteger(64) &&
+                        arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp,
+                        arith::SelectOp, arith::CmpIOp>(op))
+      size = (value.getType().isInteger(64) || isa<arith::CmpIOp>(op)) &&
              llvm::all_of(op->getOperands(),
                           [&](Value operand) { return isSize(operand); });
     return sizes[value] = size;

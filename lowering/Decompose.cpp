@@ -1,7 +1,8 @@
 // Rewrites a graph so that later passes meet each idea in one form only:
 //
 //   - Norms, softmax and means become sums, maxima and arithmetic.
-//   - Attention's sinks become a factor on its output.
+//   - Attention's sinks become a factor on its output, and its status ops of
+//     its own.
 //   - Quantisation, rotary embedding and the cache append become arithmetic,
 //     rearrangements, searches and scatters.
 //   - A reduction has one element type, of at least 32 bits.
@@ -47,9 +48,15 @@ public:
     op->replaceAllUsesWith(results);
     return results.front();
   }
-  void decomposeSinks(fuse::AttentionOp op);
+  void decomposeAttention(fuse::AttentionOp op) {
+    if (op.getStatus())
+      op = serving::takeStatusOut(*this, op);
+    if (op.getSinks())
+      decomposeSinks(op);
+  }
 
 private:
+  void decomposeSinks(fuse::AttentionOp op);
   Value countElements(Value input, ArrayRef<int64_t> axes);
   Value mean(Value input, ArrayRef<int64_t> axes);
 };
@@ -226,9 +233,8 @@ static void dropFlags(Operation *op) {
 static void decompose(Operation *op) {
   dropFlags(op);
   Decomposer decomposer(op);
-  if (auto attention = dyn_cast<fuse::AttentionOp>(op);
-      attention && attention.getSinks())
-    return decomposer.decomposeSinks(attention);
+  if (auto attention = dyn_cast<fuse::AttentionOp>(op))
+    return decomposer.decomposeAttention(attention);
   Value replacement =
       llvm::TypeSwitch<Operation *, Value>(op)
           .Case<fuse::LayerNormOp, fuse::RmsNormOp>(

@@ -154,20 +154,30 @@ Value GraphBuilder::transposeBack(fuse::TransposeOp op, Value tensor) {
   return transpose(tensor, invertPermutationVector(op.getOrder()));
 }
 
+fuse::AttentionOp
+GraphBuilder::rebuild(fuse::AttentionOp op, TypeRange types,
+                      const fuse::AttentionOp::Properties &properties) {
+  setInsertionPoint(op);
+  auto changed = fuse::AttentionOp::create(*this, op.getLoc(), types,
+                                           op->getOperands(), properties);
+  for (auto [to, from] : llvm::zip(changed->getRegions(), op->getRegions()))
+    to.takeBody(from);
+  for (auto [from, to] : llvm::zip(op->getResults(), changed->getResults()))
+    from.replaceAllUsesWith(to);
+  op.erase();
+  setInsertionPointAfter(changed);
+  return changed;
+}
+
 /// Fills the optional result at `place`, which comes after those that `op` has.
-static fuse::AttentionOp appendResult(OpBuilder &builder, fuse::AttentionOp op,
-                                      size_t place, ArrayRef<int64_t> shape) {
+static fuse::AttentionOp appendResult(GraphBuilder &builder,
+                                      fuse::AttentionOp op, size_t place,
+                                      ArrayRef<int64_t> shape) {
   fuse::AttentionOp::Properties properties = op.getProperties();
   if (std::exchange(properties.resultSegmentSizes[place], 1) == 0) {
     SmallVector<Type> types(op->getResultTypes());
     types.push_back(RankedTensorType::get(shape, op.getScoreType()));
-    builder.setInsertionPoint(op);
-    auto extended = fuse::AttentionOp::create(builder, op.getLoc(), types,
-                                              op->getOperands(), properties);
-    for (auto [to, from] : llvm::zip(extended->getRegions(), op->getRegions()))
-      to.takeBody(from);
-    op->replaceAllUsesWith(extended->getResults().drop_back());
-    std::exchange(op, extended).erase();
+    return builder.rebuild(op, types, properties);
   }
   builder.setInsertionPointAfter(op);
   return op;

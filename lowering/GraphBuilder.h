@@ -59,6 +59,9 @@ public:
   /// Undoes `op` on a tensor that has the shape of its result.
   mlir::Value transposeBack(fuse::TransposeOp op, mlir::Value tensor);
 
+  /// Replaces `op` by one with more or fewer results at its end.
+  fuse::AttentionOp rebuild(fuse::AttentionOp op, mlir::TypeRange types,
+                            const fuse::AttentionOp::Properties &properties);
   /// Replaces `op` by one that also has the log-sum-exp, or the statistics.
   /// The builder is left after the new op.
   fuse::AttentionOp addLse(fuse::AttentionOp op);

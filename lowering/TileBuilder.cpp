@@ -169,3 +169,16 @@ Values TileBuilder::when(Value condition, ValueRange otherwise,
   }
   return branch.getResults();
 }
+
+void TileBuilder::enter(Value condition) {
+  auto branch = scf::IfOp::create(*this, condition, /*withElseRegion=*/false);
+  setInsertionPointToStart(branch.thenBlock());
+}
+
+Value TileBuilder::find(Value limit, function_ref<Value(Value)> test) {
+  auto op = tile::FindOp::create(*this, getI32Type(), limit);
+  InsertionGuard guard(*this);
+  Block *body = createBlock(&op.getRegion(), {}, getI32Type(), getLoc());
+  tile::YieldOp::create(*this, test(body->getArgument(0)));
+  return op;
+}

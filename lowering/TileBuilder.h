@@ -71,6 +71,10 @@ public:
   /// What `update` gives if the scalar `condition` holds, else `otherwise`.
   Values when(Value condition, mlir::ValueRange otherwise,
               llvm::function_ref<Values()> update);
+  /// Moves the builder into a branch that is taken if `condition` holds.
+  void enter(Value condition);
+  /// The highest i32 in [0, limit) that passes a scalar test, or -1.
+  Value find(Value limit, llvm::function_ref<Value(Value)> test);
 };
 
 } // namespace tilefuse

@@ -92,19 +92,26 @@ void nvptx::emitFill(Thread &t, tile::FillOp op) {
           inOneLane("mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], $1;"),
           {slot.full,
            t.i32(type.getPanels() * type.getRows() * SharedType::swizzle)});
-  for (int64_t panel = 0; panel < type.getPanels(); ++panel) {
-    InlinePtx copy(b);
-    std::string target = copy.inputs(t.sharedAddress(
-        b.CreateAdd(slot.offset, t.i32(panel * type.getPanelBytes()))));
-    std::string box =
-        boxOperand(copy, t.scalar(op.getDescriptor()),
-                   boxCoordinates(t, op.getCoordinates(), t.i32(0),
-                                  panel * type.getPanelColumns()));
-    copy.emit(inOneLane(formatv(
-        "cp.async.bulk.tensor.{0}d.shared::cluster.global.mbarrier::complete_tx"
-        "::bytes [{1}], {2}, [{3}];",
-        op.getCoordinates().size(), target, box, copy.inputs(slot.full))));
-  }
+  ArrayRef<int64_t> extents =
+      op.getDescriptor().getDefiningOp<tile::DescriptorOp>().getBox();
+  size_t rank = extents.size();
+  mlir::ValueRange coordinates = op.getCoordinates();
+  for (int64_t row = 0; !coordinates.empty();
+       row += extents[rank - 2], coordinates = coordinates.drop_front(rank))
+    for (int64_t panel = 0; panel < type.getPanels(); ++panel) {
+      InlinePtx copy(b);
+      std::string target = copy.inputs(t.sharedAddress(b.CreateAdd(
+          slot.offset,
+          t.i32(panel * type.getPanelBytes() + row * SharedType::swizzle))));
+      std::string box =
+          boxOperand(copy, t.scalar(op.getDescriptor()),
+                     boxCoordinates(t, coordinates.take_front(rank), t.i32(0),
+                                    panel * type.getPanelColumns()));
+      copy.emit(inOneLane(
+          formatv("cp.async.bulk.tensor.{0}d.shared::cluster.global.mbarrier::"
+                  "complete_tx::bytes [{1}], {2}, [{3}];",
+                  rank, target, box, copy.inputs(slot.full))));
+    }
 }
 
 void nvptx::emitAcquire(Thread &t, tile::AcquireOp op) {

@@ -24,12 +24,25 @@ Value *nvptx::teamIndex(Thread &t) {
                               t.i32(0), t.i32(31)});
 }
 
+/// The producer then holds the coordinates of them all.
+static bool fillsSeveralBoxes(tile::RolesOp op) {
+  return op
+      .walk([](tile::FillOp fill) {
+        auto descriptor =
+            fill.getDescriptor().getDefiningOp<tile::DescriptorOp>();
+        return mlir::WalkResult(mlir::success(fill.getCoordinates().size() ==
+                                              descriptor.getBox().size()));
+      })
+      .wasInterrupted();
+}
+
 mlir::LogicalResult nvptx::emitRoles(Thread &t, tile::RolesOp op, Value *team) {
   IRBuilder<> &b = t.b;
   int64_t teams = consumerTeams(t);
   // Each team starts with an equal share. Registers move in steps of eight, and
   // the producer keeps what the consumers cannot use.
-  constexpr int64_t step = 8, leastForProducer = 24;
+  constexpr int64_t step = 8;
+  int64_t leastForProducer = fillsSeveralBoxes(op) ? 40 : 24;
   int64_t resident = t.kernel.getSchedule().getValue().resident.value_or(1);
   int64_t share =
       alignDown(t.chip.registers / (resident * t.kernel.getThreads()), step);

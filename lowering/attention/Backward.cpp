@@ -122,8 +122,9 @@ GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
   if (task.captures != Task::Ignore)
     tiles->schedule.turns = std::nullopt;
 
-  Sweep sweep(b, problem, *tiles, task.rows,
-              traits.outputs.empty() ? 1 : traits.outputs.front(), name,
+  BlockOrder order(b, problem, *tiles, task.rows,
+                   traits.outputs.empty() ? 1 : traits.outputs.front());
+  Sweep sweep(b, problem, order, name,
               "attention's gradient for " + llvm::join(gradients, " and "));
   GradientKernel(b, op, problem, terms, accumulators, task, sweep)
       .build(*tiles);
@@ -135,17 +136,18 @@ void GradientKernel::build(const SweepTiles &tiles) {
   Values state = {sweep.zeros(tiles.partOf(problem.key.dimension())),
                   sweep.zeros(tiles.partOf(problem.value.dimension()))};
   if (task.rows == Query) {
-    Runs runs = sweep.runs(sweep.block);
+    Runs runs = terms.locate(sweep, sweep.item.block);
     ownTerms = {terms.base(runs), {}, terms.shift(runs), terms.delta(runs)};
-    state = walk(sweep.block, state, std::nullopt);
+    state = walk(sweep.item.block, state, std::nullopt);
   } else {
     // All query heads of a group add to one key head's gradients.
-    Pair owned = load(Key, sweep.block);
-    Value first = sweep.block.head, end = b.add(first, sweep.headsPerKeyHead);
+    Pair owned = load(Key, sweep.item.block);
+    Value first = sweep.item.block.head,
+          end = b.add(first, sweep.item.headsPerKeyHead);
     auto heads = scf::ForOp::create(b, first, end, b.i32(1), state);
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToStart(heads.getBody());
-    BlockIndex at = sweep.block;
+    BlockIndex at = sweep.item.block;
     at.head = heads.getInductionVar();
     scf::YieldOp::create(b, walk(at, Values(heads.getRegionIterArgs()), owned));
     state = heads.getResults();
@@ -158,15 +160,15 @@ void GradientKernel::build(const SweepTiles &tiles) {
 
 /// The operands of the scores and of their gradients, on one side.
 GradientKernel::Pair GradientKernel::load(Position axis, BlockIndex at) {
-  if (axis == Query) {
-    Sweep::Operand queries = sweep.load(problem.query, at);
-    return {queries, sweep.load(outputGradient(op, problem), at)};
-  }
-  // dQ multiplies the keys by zeros where they are hidden.
-  Value used =
-      task.rows == Query && task.own ? sweep.mask.usedKeys(at) : Value();
-  Sweep::Operand keys = sweep.load(problem.key, at, used);
-  return {keys, sweep.load(problem.value, at)};
+  // Products that sum over the streamed rows multiply the hidden ones by zeros.
+  auto usedFor = [&](Value gradient) {
+    return axis != task.rows && gradient ? sweep.mask.usedColumns(at) : Value();
+  };
+  Sweep::Operand scored = sweep.load(
+      axis == Query ? problem.query : problem.key, at, usedFor(task.own));
+  return {scored, sweep.load(axis == Query ? outputGradient(op, problem)
+                                           : problem.value,
+                             at, usedFor(task.values))};
 }
 
 Values GradientKernel::walk(BlockIndex at, const Values &start,
@@ -192,7 +194,7 @@ Value GradientKernel::recompute(Value products, BlockIndex at,
     hasBase = tile::AnyOp::create(b, b.getI1Type(),
                                   b.negate(b.equal(row.base, zero)));
   scores.tile = b.when(hasBase, scores.tile, [&]() -> Values {
-    Value base = row.base ? row.base : terms.base(sweep.runs(at));
+    Value base = row.base ? row.base : terms.base(terms.locate(sweep, at));
     Value centred = b.sub(scores.tile, base);
     if (!problem.approximate)
       return {centred};
@@ -202,15 +204,19 @@ Value GradientKernel::recompute(Value products, BlockIndex at,
                              b.real(INFINITY, problem.scoreType), zero);
     return {b.apply<arith::MinimumFOp>(centred, ceiling)};
   })[0];
-  Value shift = row.shift ? row.shift : terms.shift(sweep.runs(at));
-  return exponential(b, scores, shift, problem.approximate);
+  Value shift = row.shift ? row.shift : terms.shift(terms.locate(sweep, at));
+  Value probabilities = exponential(b, scores, shift, problem.approximate);
+  // Past the last query, the terms are another sequence's, and may be NaN.
+  if (task.rows == Key && problem.sequences.isPacked(Query))
+    probabilities = sweep.mask.hideTail(probabilities, at, 0);
+  return probabilities;
 }
 
 void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
                           function_ref<void()> meanwhile) {
   Terms row = ownTerms;
   if (task.rows == Key && problem.approximate)
-    row.hasBase = terms.hasBase(sweep.runs(at));
+    row.hasBase = terms.hasBase(terms.locate(sweep, at));
   Pair streamed = load(task.rows == Query ? Key : Query, at);
   Value products = sweep.multiply(owned[0], streamed[0], at);
   meanwhile();
@@ -243,7 +249,7 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
                          sweep.loadPart(streamed[1], at));
   if (!incoming)
     return;
-  Value delta = row.delta ? row.delta : terms.delta(sweep.runs(at));
+  Value delta = row.delta ? row.delta : terms.delta(terms.locate(sweep, at));
   Value difference = b.sub(weigh(incoming), delta);
   addToCaptures(adjoint, difference, at);
   if (!task.own)
@@ -256,6 +262,8 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
       b.mul(slopes, b.convert(difference, tile::elementOf(slopes.getType())));
   if (mayBeNan)
     gradients = sweep.mask.hide(gradients, at, 0);
+  else if (problem.sequences.isPacked(task.rows == Query ? Key : Query))
+    gradients = sweep.mask.hideTail(gradients, at, 0);
   state[Own] =
       sweep.accumulate(state[Own], gradients, sweep.loadPart(streamed[0], at));
 }
@@ -300,11 +308,18 @@ Values countTerms(TileBuilder &b, fuse::AttentionGradientOp op,
     fixed &= used;
   }
   Values counts = {b.i64(updates)};
-  for (Position position : {Batch, Head, Query, Key})
-    if (!fixed[position])
-      counts.push_back(position == Key
-                           ? b.extent(problem.key.view, LengthAxis)
-                           : b.extent(problem.query.view, position));
+  const Sequences &sequences = problem.sequences;
+  // A packed side's length is already that of all sequences together.
+  auto coversBatch = [&](Position axis) {
+    return sequences.isPacked(axis) && !fixed[axis];
+  };
+  if (!fixed[Batch] && !coversBatch(Query) && !coversBatch(Key))
+    counts.push_back(sequences.count(b));
+  if (!fixed[Head])
+    counts.push_back(b.extent(problem.query.view, HeadAxis));
+  for (Position axis : {Query, Key})
+    if (!fixed[axis])
+      counts.push_back(sequences.longest(b, axis));
   return counts;
 }
 

@@ -5,15 +5,41 @@
 using namespace mlir;
 using namespace tilefuse;
 
+void BlockGrid::countBlocks(TileBuilder &b) {
+  Type word = queryLength.getType();
+  queryBlocks = b.ceilDiv(queryLength, b.integer(queryBlock, word));
+  keyBlocks = b.ceilDiv(keyLength, b.integer(keyBlock, word));
+}
+
+/// Turns a run of rows into their heads and queries.
+static void unmixHeads(TileBuilder &b, Runs &runs, Value group) {
+  Run &queries = runs[Query], &heads = runs[Head];
+  auto queryOf = [&](Value row) { return b.apply<arith::DivUIOp>(row, group); };
+  Value rows = enumerate(b, queries);
+  queries.positions = queryOf(rows);
+  queries.last = queryOf(b.add(queries.first, b.i32(queries.size - 1)));
+  queries.first = queryOf(queries.first);
+  heads.positions =
+      b.add(heads.first, b.sub(rows, b.mul(queries.positions, group)));
+  heads.last = b.add(heads.first, b.sub(group, b.i32(1)));
+}
+
 Runs tilefuse::runsOf(TileBuilder &b, const BlockGrid &grid, BlockIndex block) {
-  return {Run{block.batch},
-          Run{block.head},
-          Run{b.mul(block.query, b.i32(grid.queryBlock)), grid.rows != Query,
-              grid.queryBlock},
-          Run{b.mul(block.key, b.i32(grid.keyBlock)), grid.rows != Key,
-              grid.keyBlock},
-          Run{b.convert(grid.queryLength, b.getI32Type())},
-          Run{b.convert(grid.keyLength, b.getI32Type())}};
+  Runs runs = {Run{block.batch},
+               Run{block.head},
+               Run{b.mul(block.query, b.i32(grid.queryBlock)),
+                   grid.rows != Query, grid.queryBlock},
+               Run{b.mul(block.key, b.i32(grid.keyBlock)), grid.rows != Key,
+                   grid.keyBlock},
+               Run{b.convert(grid.queryLength, b.getI32Type())},
+               Run{b.convert(grid.keyLength, b.getI32Type())}};
+  if (grid.mixesHeads)
+    unmixHeads(b, runs, grid.headsPerKeyHead);
+  Run &queries = runs[Query];
+  for (Value *position : {&queries.first, &queries.positions, &queries.last})
+    if (grid.cached && *position)
+      *position = b.add(*position, grid.cached);
+  return runs;
 }
 
 /// A summary over pairs has at most this many entries for a query block, which
@@ -26,6 +52,11 @@ static Position lengthOf(Position position) {
 
 Value tilefuse::exists(TileBuilder &b, const Runs &runs, Position axis) {
   return b.less(enumerate(b, runs[axis]), runs[lengthOf(axis)].first);
+}
+
+Value tilefuse::isWhole(TileBuilder &b, const Runs &runs, Position axis) {
+  Value end = b.add(runs[axis].first, b.i32(runs[axis].size));
+  return b.atMost(end, runs[lengthOf(axis)].first);
 }
 
 BlockMask::BlockMask(TileBuilder &builder, Region &region,
@@ -48,7 +79,8 @@ BlockMask::Traits BlockMask::traitsOf(Value value) {
     return found->second;
   Traits result;
   if (std::optional<Position> position = positionOf(value))
-    result.positions.set(*position);
+    result.positions.set(*position == Head && grid.mixesHeads ? Query
+                                                              : *position);
   if (Operation *op = definitionInRegion(value)) {
     for (Value operand : op->getOperands()) {
       Traits own = traitsOf(operand);
@@ -84,7 +116,7 @@ void BlockMask::summarizeLeaves(Value value, DenseSet<Value> &seen) {
   if (!own.opaque || !seen.insert(value).second)
     return;
   if (own.opaqueInPairs || !own.variesInPairs()) {
-    summaries[value] = summarize(value);
+    summaries[value] = grid.isRagged ? Value() : summarize(value);
     return;
   }
   for (Value operand : value.getDefiningOp()->getOperands())
@@ -191,13 +223,18 @@ Interval BlockMask::bound(ArrayRef<Value> conditions, BlockIndex block) {
     }
     if (std::optional<Position> position = positionOf(value)) {
       Run run = runs[*position];
-      Value end = b.min(b.add(run.first, b.i32(run.size)),
-                        runs[lengthOf(*position)].first);
+      if (*position == Head)
+        return Interval{run.first, run.last};
+      Value end = run.last ? b.add(run.last, b.i32(1))
+                           : b.add(run.first, b.i32(run.size));
+      end = b.min(end, runs[lengthOf(*position)].first);
       return Interval{run.first, b.sub(end, b.i32(1))};
     }
-    Value summary = summaries.lookup(value);
-    if (!summary)
+    if (!summaries.contains(value))
       return std::nullopt;
+    Value summary = summaries.at(value);
+    if (!summary)
+      return anyInterval(b, value.getType());
     auto load = [&](int64_t end) -> Value {
       return tile::LoadOp::create(b, value.getType(), summary,
                                   summaryCoordinates(value, block, end),
@@ -221,41 +258,42 @@ Value BlockMask::conjoin(ArrayRef<Value> conditions, const Runs &runs) {
   return all;
 }
 
-Value BlockMask::findVisible(BlockIndex block, Value limit) {
-  if (visible.empty())
-    return b.sub(limit, b.i32(1));
-  auto find = tile::FindOp::create(b, b.getI32Type(), limit);
-  OpBuilder::InsertionGuard guard(b);
-  block[grid.columns()] =
-      b.createBlock(&find.getRegion(), {}, b.getI32Type(), b.getLoc())
-          ->getArgument(0);
-  tile::YieldOp::create(b, bound(visible, block).high);
-  return find;
+Value BlockMask::hideUnless(Value scores, double fill, Value full,
+                            function_ref<Value()> shown) {
+  return b.when(b.negate(full), scores, [&]() -> Values {
+    Value condition = shown();
+    return {b.select(condition, scores, b.real(fill, scores.getType()))};
+  })[0];
+}
+
+Value BlockMask::hideTail(Value scores, BlockIndex block, double fill) {
+  Runs runs = runsOf(b, grid, block);
+  return hideUnless(scores, fill, isWhole(b, runs, grid.columns()),
+                    [&] { return exists(b, runs, grid.columns()); });
 }
 
 Value BlockMask::hide(Value scores, BlockIndex block, double fill) {
-  Runs runs = runsOf(b, grid, block);
-  auto hideUnless = [&](Value full, function_ref<Value()> shown) {
-    scores = b.when(b.negate(full), scores, [&]() -> Values {
-      Value condition = shown();
-      return {b.select(condition, scores, b.real(fill, scores.getType()))};
-    })[0];
-  };
   // Two branches, since few blocks need both.
-  Position axis = grid.columns();
-  Value end = b.add(runs[axis].first, b.i32(runs[axis].size));
-  hideUnless(b.atMost(end, runs[lengthOf(axis)].first),
-             [&] { return exists(b, runs, axis); });
-  hideUnless(bound(visible, block).low, [&] { return conjoin(visible, runs); });
-  return scores;
+  scores = hideTail(scores, block, fill);
+  return hideUnless(scores, fill, bound(visible, block).low,
+                    [&] { return conjoin(visible, runsOf(b, grid, block)); });
 }
 
-Value BlockMask::usedKeys(BlockIndex block) {
-  if (keyConditions.empty())
+Value BlockMask::usedColumns(BlockIndex block) {
+  Position axis = grid.columns();
+  ArrayRef<Value> conditions = axis == Key ? keyConditions : ArrayRef<Value>();
+  if (conditions.empty() && !grid.overruns)
     return {};
   Runs runs = runsOf(b, grid, block);
-  runs[Key].dim = 0;
-  Value all = b.spread(b.boolean(true), {grid.keyBlock, 1});
-  return b.when(b.negate(bound(keyConditions, block).low), all,
-                [&]() -> Values { return {conjoin(keyConditions, runs)}; })[0];
+  runs[axis].dim = 0;
+  Value all = b.spread(b.boolean(true), {runs[axis].size, 1});
+  Value full = bound(conditions, block).low;
+  if (grid.overruns)
+    full = b.both(full, isWhole(b, runs, axis));
+  return b.when(b.negate(full), all, [&]() -> Values {
+    if (conditions.empty())
+      return {exists(b, runs, axis)};
+    Value shown = conjoin(conditions, runs);
+    return {grid.overruns ? b.both(shown, exists(b, runs, axis)) : shown};
+  })[0];
 }

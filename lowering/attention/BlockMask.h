@@ -5,7 +5,8 @@
 // summarised by an earlier kernel as its least and greatest value in each
 // block. `id[query] == id[key]` takes two summaries of linear size. Only a read
 // or a float that depends on query and key at once takes one over pairs of
-// blocks.
+// blocks. Sequences of different lengths have no summaries: there, such a value
+// may be anything.
 
 #ifndef TILEFUSE_LOWERING_ATTENTION_BLOCKMASK_H
 #define TILEFUSE_LOWERING_ATTENTION_BLOCKMASK_H
@@ -18,7 +19,8 @@
 
 namespace tilefuse {
 
-/// The sizes of an attention, as i64 values of the plan, and of its blocks.
+/// The sizes of an attention, as i64 values of the plan, and of its blocks. In
+/// a kernel over ragged sequences, lengths and blocks are those of one of them.
 struct BlockGrid {
   mlir::Value batch, heads, queryLength, keyLength;
   mlir::Value queryBlocks, keyBlocks;
@@ -26,7 +28,15 @@ struct BlockGrid {
   /// Whether queries or keys run along the rows of a tile. A kernel walks the
   /// blocks of the others.
   Position rows = Query;
+  bool isRagged = false;
+  /// Whether the columns past the length may hold other data than zeros.
+  bool overruns = false;
+  /// Whether the rows run through a group's heads, query by query.
+  bool mixesHeads = false;
+  /// In a kernel, or null: the first query's position, and the mixed heads.
+  mlir::Value cached, headsPerKeyHead;
 
+  void countBlocks(TileBuilder &builder);
   Position columns() const { return rows == Query ? Key : Query; }
   mlir::Value blocks(Position axis) const {
     return axis == Query ? queryBlocks : keyBlocks;
@@ -44,25 +54,30 @@ Runs runsOf(TileBuilder &builder, const BlockGrid &grid, BlockIndex block);
 
 /// Whether each query, or key, of a block lies within the length.
 mlir::Value exists(TileBuilder &builder, const Runs &runs, Position axis);
+/// Whether all of them do, as a scalar.
+mlir::Value isWhole(TileBuilder &builder, const Runs &runs, Position axis);
 
 class BlockMask {
 public:
   /// Appends the summary kernels of `region`, which may be empty, to the plan.
+  /// `grid` must outlive the mask.
   BlockMask(TileBuilder &builder, mlir::Region &region,
             const mlir::IRMapping &lowered, const BlockGrid &grid,
             llvm::StringRef name);
 
-  /// The last block along the columns, below `limit`, that may be visible; or
-  /// -1.
-  mlir::Value findVisible(BlockIndex block, mlir::Value limit);
+  /// False if no score of the block is visible.
+  mlir::Value mayShow(BlockIndex block) { return bound(visible, block).high; }
 
   /// Sets hidden elements, and the columns past the length, to `fill`.
   mlir::Value hide(mlir::Value scores, BlockIndex block, double fill);
+  /// Only the latter.
+  mlir::Value hideTail(mlir::Value scores, BlockIndex block, double fill);
 
   bool hidesWholeKeys() const { return !keyConditions.empty(); }
-  /// A column that is false for the keys that the mask hides from every query,
-  /// or null. Their values must not be used: zero times NaN is NaN.
-  mlir::Value usedKeys(BlockIndex block);
+  /// A column with an entry for each column of the block, or null. It is false
+  /// past the length, and for keys that the mask hides from every query. Their
+  /// data must not be used: zero times NaN is NaN.
+  mlir::Value usedColumns(BlockIndex block);
 
 private:
   struct Traits {
@@ -86,11 +101,13 @@ private:
   Values summaryCoordinates(mlir::Value value, BlockIndex block, int64_t end);
   /// Bounds on the conjunction of `conditions`.
   Interval bound(llvm::ArrayRef<mlir::Value> conditions, BlockIndex block);
+  mlir::Value hideUnless(mlir::Value scores, double fill, mlir::Value full,
+                         llvm::function_ref<mlir::Value()> shown);
   mlir::Value conjoin(llvm::ArrayRef<mlir::Value> conditions, const Runs &runs);
 
   TileBuilder &b;
   const mlir::IRMapping &lowered;
-  BlockGrid grid;
+  const BlockGrid &grid;
   std::string name;
   mlir::Value blocksPerEntry;
   /// What the region yields, if there is one; and the parts of that

@@ -1,75 +1,152 @@
-// Attention as one target-free kernel: a sweep over the keys, with online
-// softmax.
+// Attention, target-free: a sweep over the keys, with online softmax.
 
+#include "lowering/attention/Decoding.h"
 #include "lowering/attention/Rules.h"
-#include "lowering/attention/Softmax.h"
 
 #include <cmath>
 
 using namespace mlir;
 using namespace tilefuse;
 
-static void storeRows(TileBuilder &b, Sweep &sweep, Value column, Value view,
-                      ValueRange trailing) {
-  Values coordinates = {sweep.block.batch, sweep.block.head,
-                        sweep.runs(sweep.block)[Query].first};
-  llvm::append_range(coordinates, trailing);
-  SmallVector<int64_t> along(coordinates.size(), -1);
-  along[LengthAxis] = 0;
-  tile::StoreOp::create(b, column, view, coordinates, along,
-                        sweep.isFirstPart());
-}
+namespace {
 
-LogicalResult tilefuse::lowerForward(TileBuilder &b, fuse::AttentionOp op,
-                                     const AttentionProblem &problem,
-                                     StringRef name) {
-  SweepTraits traits =
-      problem.traits(Query, {problem.query, problem.key, problem.value});
-  traits.depths = {problem.key.dimension()};
-  traits.outputs = {problem.value.dimension()};
-  FailureOr<SweepTiles> tiles = chooseSweepTiles(op, traits);
-  if (failed(tiles))
-    return failure();
+class ForwardKernel {
+public:
+  /// Appends the kernel, up to where its results are to be stored.
+  ForwardKernel(TileBuilder &b, fuse::AttentionOp op,
+                const AttentionProblem &problem, WorkOrder &order,
+                StringRef name, StringRef summary);
 
-  Sweep sweep(b, problem, *tiles, Query, problem.value.dimension(), name,
-              "attention");
+  void storeResults();
+  OnlineSoftmax::Part getPart() { return softmax.getPart(state, factor); }
+
+  Sweep sweep;
+
+private:
+  void step(Values &state, BlockIndex at, const Sweep::Operand &queries,
+            function_ref<void()> meanwhile);
+
+  TileBuilder &b;
+  fuse::AttentionOp op;
+  const AttentionProblem &problem;
+  OnlineSoftmax softmax;
+  Values state;
+  Value factor;
+};
+
+OnlineSoftmax makeSoftmax(TileBuilder &b, const AttentionProblem &problem,
+                          const SweepTiles &tiles) {
   // 2^8 is far inside the range of f16, unless a weight multiplies it.
   double margin = problem.weight.empty() || !problem.element.isF16() ? 8 : 0;
-  OnlineSoftmax softmax(b, tiles->rows, tiles->spread, problem.approximate,
-                        margin);
-  Values start = softmax.start(tiles->partOf(problem.value.dimension()),
+  return {b, tiles.rows, tiles.spread, problem.approximate, margin};
+}
+
+ForwardKernel::ForwardKernel(TileBuilder &b, fuse::AttentionOp op,
+                             const AttentionProblem &problem, WorkOrder &order,
+                             StringRef name, StringRef summary)
+    : sweep(b, problem, order, name, summary), b(b), op(op), problem(problem),
+      softmax(makeSoftmax(b, problem, order.tiles)) {
+  BlockIndex block = sweep.item.block;
+  Values start = softmax.start(order.tiles.partOf(problem.value.dimension()),
                                problem.scoreType);
-
-  Value last = sweep.findLast(sweep.block);
-  Values state = b.when(b.atMost(b.i32(0), last), start, [&] {
-    Sweep::Operand queries = sweep.load(problem.query, sweep.block);
-    auto step = [&](Values &state, BlockIndex at, auto meanwhile) {
-      Value products = sweep.multiply(queries, sweep.load(problem.key, at), at);
-      meanwhile();
-      Scaled scores = sweep.scores(products, at);
-      scores.tile = sweep.mask.hide(scores.tile, at, -INFINITY);
-      Value weights = softmax.absorb(state, scores);
-      if (Value kept = sweep.weights(at))
-        weights = b.mul(weights, kept);
-      Value values =
-          sweep.loadPart({problem.value, {}, sweep.mask.usedKeys(at)}, at);
-      Value &output = state[OnlineSoftmax::Output];
-      output = sweep.accumulate(output, weights, values);
-    };
-    return sweep.walk(sweep.block, last, start, step);
+  Value last = sweep.findLast(block);
+  state = b.when(b.atMost(b.i32(0), last), start, [&] {
+    Sweep::Operand queries = sweep.load(problem.query, block);
+    return sweep.walk(block, last, start,
+                      [&](Values &state, BlockIndex at, auto meanwhile) {
+                        step(state, at, queries, meanwhile);
+                      });
   });
-
+  if (Value view = problem.view(op.getValueScale()))
+    state[OnlineSoftmax::Output] =
+        b.mul(state[OnlineSoftmax::Output], sweep.loadScale(view));
   // The factor is the same for every block, so any block gives it. The scores
   // that come with it are dead code.
-  Value factor = sweep.scores(sweep.zeros(tiles->columns), sweep.block).factor;
+  factor = sweep.scores(sweep.zeros(order.tiles.columns), block).factor;
+}
+
+void ForwardKernel::step(Values &state, BlockIndex at,
+                         const Sweep::Operand &queries,
+                         function_ref<void()> meanwhile) {
+  Value products = sweep.multiply(queries, sweep.load(problem.key, at), at);
+  meanwhile();
+  Scaled scores = sweep.scores(products, at);
+  scores.tile = sweep.mask.hide(scores.tile, at, -INFINITY);
+  Value weights = softmax.absorb(state, scores);
+  if (Value kept = sweep.weights(at))
+    weights = b.mul(weights, kept);
+  Value values =
+      sweep.loadPart({problem.value, {}, sweep.mask.usedColumns(at)}, at);
+  Value &output = state[OnlineSoftmax::Output];
+  output = sweep.accumulate(output, weights, values);
+}
+
+void ForwardKernel::storeResults() {
   OnlineSoftmax::Result result = softmax.finish(state, factor);
   if (Value view = problem.view(op.getOutput()))
     sweep.store(result.output, {view, Query});
   if (Value view = problem.view(op.getLse()))
-    storeRows(b, sweep, result.logSumExp, view, {});
+    sweep.storeRows(result.logSumExp, view, {});
   if (Value view = problem.view(op.getStatistics())) {
-    storeRows(b, sweep, result.base, view, b.i32(Base));
-    storeRows(b, sweep, result.shift, view, b.i32(Shift));
+    sweep.storeRows(result.base, view, b.i32(Base));
+    sweep.storeRows(result.shift, view, b.i32(Shift));
   }
+}
+
+FailureOr<SweepTiles> chooseTiles(const AttentionProblem &problem,
+                                  bool isDecoding) {
+  SweepTraits traits =
+      problem.traits(Query, {problem.query, problem.key, problem.value});
+  traits.depths = {problem.key.dimension()};
+  traits.outputs = {problem.value.dimension()};
+  if (isDecoding)
+    traits.fewRows = guessDecodedRows(problem);
+  return chooseSweepTiles(problem.op, traits);
+}
+
+LogicalResult appendDecoding(TileBuilder &b, fuse::AttentionOp op,
+                             const AttentionProblem &problem, StringRef name) {
+  FailureOr<SweepTiles> tiles = chooseTiles(problem, /*isDecoding=*/true);
+  if (failed(tiles))
+    return failure();
+  DecodingOrder order(b, problem, *tiles, op.getDeterministic());
+  {
+    ForwardKernel kernel(b, op, problem, order, (name + "_decode").str(),
+                         "attention for a few queries");
+    Value isAlone = b.equal(kernel.sweep.item.splits, b.i32(1));
+    b.when(isAlone, {}, [&] {
+      kernel.storeResults();
+      return Values();
+    });
+    b.enter(b.negate(isAlone));
+    order.storePart(kernel.sweep, kernel.getPart());
+  }
+  order.appendMerge(problem.view(op.getOutput()), problem.view(op.getLse()),
+                    (name + "_merge").str());
+  return success();
+}
+
+} // namespace
+
+LogicalResult tilefuse::lowerForward(TileBuilder &b, fuse::AttentionOp op,
+                                     const AttentionProblem &problem,
+                                     StringRef name) {
+  // With a cache, each sequence goes to the kernel that suits its own queries.
+  int64_t decoded = problem.sequences.isCached() ? mostDecodedTokens : 0;
+  int64_t queries = problem.query.type().getShape()[LengthAxis];
+  bool mayDiffer =
+      ShapedType::isDynamic(queries) || problem.sequences.isPacked(Query);
+  if (decoded && (mayDiffer || queries <= decoded)) {
+    if (failed(appendDecoding(b, op, problem, name)))
+      return failure();
+    if (!mayDiffer)
+      return success();
+  }
+  FailureOr<SweepTiles> tiles = chooseTiles(problem, /*isDecoding=*/false);
+  if (failed(tiles))
+    return failure();
+  BlockOrder order(b, problem, *tiles, Query, problem.value.dimension(),
+                   decoded ? decoded + 1 : 0);
+  ForwardKernel(b, op, problem, order, name, "attention").storeResults();
   return success();
 }

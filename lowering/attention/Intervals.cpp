@@ -86,7 +86,7 @@ Interval IntervalEvaluator::derive(Operation *op) {
   if (isa<math::AbsIOp>(op)) {
     Value zero = b.integer(0, type);
     Interval negated = {b.sub(zero, in[0].high), b.sub(zero, in[0].low)};
-    return provided(b.less(anything(type).low, in[0].low),
+    return provided(b.less(anyInterval(b, type).low, in[0].low),
                     {b.max(b.max(in[0].low, negated.low), zero),
                      b.max(in[0].high, negated.high)});
   }
@@ -218,7 +218,7 @@ Interval IntervalEvaluator::pointwise(Operation *op,
   return provided(valid, {point, point});
 }
 
-Interval IntervalEvaluator::anything(Type type) {
+Interval tilefuse::anyInterval(TileBuilder &b, Type type) {
   if (type.isInteger(1))
     return {b.boolean(false), b.boolean(true)};
   return {b.integer(-highestOf(type) - 1, type),
@@ -232,7 +232,7 @@ Interval IntervalEvaluator::choose(Value condition, Interval lhs,
 }
 
 Interval IntervalEvaluator::provided(Value valid, Interval bounds) {
-  return choose(valid, bounds, anything(bounds.low.getType()));
+  return choose(valid, bounds, anyInterval(b, bounds.low.getType()));
 }
 
 Interval IntervalEvaluator::hull(Interval lhs, Interval rhs) {
@@ -252,7 +252,7 @@ Interval IntervalEvaluator::narrow(Interval wide, Type type) {
 
 /// Flipping the sign bit turns unsigned order into signed order.
 Interval IntervalEvaluator::flipSign(Interval bounds) {
-  Value sign = anything(bounds.low.getType()).low;
+  Value sign = anyInterval(b, bounds.low.getType()).low;
   Interval flipped = {b.apply<arith::XOrIOp>(bounds.low, sign),
                       b.apply<arith::XOrIOp>(bounds.high, sign)};
   return provided(b.atMost(flipped.low, flipped.high), flipped);

@@ -22,6 +22,9 @@ struct Interval {
   mlir::Value low, high;
 };
 
+/// All values of a type.
+Interval anyInterval(TileBuilder &builder, mlir::Type type);
+
 class IntervalEvaluator {
 public:
   /// Gives the bounds of the values that are not to be derived from their
@@ -52,7 +55,6 @@ private:
   std::optional<Interval> conversion(mlir::Operation *op, Interval source);
   Interval pointwise(mlir::Operation *op, llvm::ArrayRef<Interval> operands);
 
-  Interval anything(mlir::Type type);
   Interval choose(mlir::Value condition, Interval lhs, Interval rhs);
   /// `bounds` if `valid` holds; else anything.
   Interval provided(mlir::Value valid, Interval bounds);

@@ -51,6 +51,8 @@ static bool isTile(Value value) {
 }
 
 Value tilefuse::enumerate(TileBuilder &builder, Run run) {
+  if (run.positions)
+    return run.positions;
   if (run.dim < 0)
     return run.first;
   tile::Index shape(2, 1);
@@ -147,10 +149,10 @@ Address RegionEvaluator::locate(ValueRange indices) {
   };
   for (Value index : indices) {
     // A position used as it is keeps the access contiguous.
-    if (std::optional<Position> position = positionOf(index)) {
+    if (std::optional<Position> position = positionOf(index);
+        position && !runs[*position].positions) {
       Run run = runs[*position];
-      address.coordinates.push_back(run.first);
-      address.along.push_back(run.dim);
+      address.append(run.first, run.dim);
       if (run.dim >= 0)
         cover(run.dim, run.size);
       continue;
@@ -158,8 +160,7 @@ Address RegionEvaluator::locate(ValueRange indices) {
     Value coordinate = evaluate(index);
     if (index.getType().getIntOrFloatBitWidth() < 32)
       coordinate = b.convert(coordinate, b.getI32Type());
-    address.coordinates.push_back(coordinate);
-    address.along.push_back(-1);
+    address.append(coordinate, -1);
     for (auto [dim, size] :
          llvm::enumerate(tile::shapeOf(coordinate.getType())))
       cover(static_cast<int64_t>(dim), size);

@@ -33,6 +33,8 @@ struct Run {
   /// The tile dimension that it runs along; -1 for `first` alone.
   int64_t dim = -1;
   int64_t size = 1;
+  /// If they repeat instead: a tile of them, and the greatest.
+  mlir::Value positions, last;
 };
 
 /// One run for each Position.
@@ -55,6 +57,12 @@ struct Address {
   llvm::SmallVector<int64_t> along;
   /// Size 1 where it does not vary; empty if it does not vary at all.
   tile::Index shape;
+
+  Address &append(mlir::Value coordinate, int64_t dim) {
+    coordinates.push_back(coordinate);
+    along.push_back(dim);
+    return *this;
+  }
 };
 
 class RegionEvaluator {

@@ -1,5 +1,7 @@
 #include "lowering/attention/RowTerms.h"
 
+#include "lowering/KernelPass.h"
+
 using namespace mlir;
 using namespace tilefuse;
 
@@ -12,8 +14,10 @@ RowTerms::RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
       statistics(problem.view(op.getStatistics())) {
   Value batch = b.extent(problem.query.view, BatchAxis);
   Value heads = b.extent(problem.query.view, HeadAxis);
-  Value groups =
-      b.ceilDiv(b.extent(problem.query.view, LengthAxis), b.i64(groupSize));
+  const Sequences &sequences = problem.sequences;
+  Value groups = sequences.isPacked(Query)
+                     ? sequences.countSlots(b, Query, groupSize)
+                     : b.ceilDiv(sequences.longest(b, Query), b.i64(groupSize));
   constexpr int64_t any = ShapedType::kDynamic;
   terms = tile::WorkspaceOp::create(
       b,
@@ -43,14 +47,31 @@ RowTerms::RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
   Values index = b.unflatten(kernel.getItem(), {batch, heads, groups});
   for (Value &coordinate : index)
     coordinate = b.convert(coordinate, b.getI32Type());
-  fill(op,
-       {Run{index[0]}, Run{index[1]},
-        Run{b.mul(index[2], b.i32(groupSize)), 0, groupSize}},
+  Value target = b.mul(index[2], b.i32(groupSize)), first = target;
+  if (sequences.isPacked(Query)) {
+    Sequence sequence = sequences.find(b, Query, groupSize, index[2]);
+    Value own =
+        b.sub(index[2], sequences.firstSlot(b, sequence, Query, groupSize));
+    first = b.add(sequence.queries.start, b.mul(own, b.i32(groupSize)));
+  }
+  fill(op, {Run{index[0]}, Run{index[1]}, Run{first, 0, groupSize}}, target,
        columns);
+  removeDeadCode(kernel.getRegion());
+}
+
+Runs RowTerms::locate(Sweep &sweep, BlockIndex at) {
+  Runs runs = sweep.runs(at);
+  const Sequence &sequence = sweep.item.sequence;
+  if (!problem.sequences.isPacked(Query))
+    return runs;
+  Value slot = problem.sequences.firstSlot(b, sequence, Query, groupSize);
+  runs[Batch].first = sequence.queries.batch;
+  runs[Query].first = b.add(runs[Query].first, b.mul(slot, b.i32(groupSize)));
+  return runs;
 }
 
 void RowTerms::fill(fuse::AttentionGradientOp op, const Runs &runs,
-                    int64_t columns) {
+                    Value target, int64_t columns) {
   Value batch = runs[Batch].first, head = runs[Head].first;
   Value first = runs[Query].first, zero = b.real(0, problem.scoreType);
   Value shifts = loadStatistic(runs, Shift), bases = loadStatistic(runs, Base);
@@ -76,12 +97,12 @@ void RowTerms::fill(fuse::AttentionGradientOp op, const Runs &runs,
   for (auto [term, column] : llvm::enumerate(Values{shifts, deltas, bases}))
     tile::StoreOp::create(
         b, column, terms,
-        Values{batch, head, b.i32(static_cast<int64_t>(term)), first},
+        Values{batch, head, b.i32(static_cast<int64_t>(term)), target},
         ArrayRef<int64_t>{-1, -1, -1, 0}, Value());
   Value flagged = b.convert(b.negate(b.equal(bases, zero)), b.getI32Type());
   flagged = b.convert(b.reduce(tile::ReduceKind::Max, flagged, {1, 1}),
                       b.getI1Type());
-  Value group = b.apply<arith::DivUIOp>(first, b.i32(groupSize));
+  Value group = b.apply<arith::DivUIOp>(target, b.i32(groupSize));
   tile::StoreOp::create(b, flagged, flags, Values{batch, head, group},
                         ArrayRef<int64_t>{-1, -1, -1}, Value());
 }

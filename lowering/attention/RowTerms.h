@@ -1,7 +1,8 @@
 // The gradient of a score needs two numbers from its query's row: the shift
 // that makes it a probability, and delta, the sum of the row's probabilities
 // times their gradients. Delta equals output . output_gradient, less the
-// gradient of the log-sum-exp. A small kernel lays both out in aligned rows.
+// gradient of the log-sum-exp. A small kernel lays both out in aligned rows,
+// in which each packed sequence starts at a group of its own.
 
 #ifndef TILEFUSE_LOWERING_ATTENTION_ROWTERMS_H
 #define TILEFUSE_LOWERING_ATTENTION_ROWTERMS_H
@@ -17,6 +18,8 @@ public:
   RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
            const AttentionProblem &problem, llvm::StringRef name);
 
+  /// Where the terms of a block's queries are, for the functions below.
+  Runs locate(Sweep &sweep, BlockIndex at);
   // Each gives a tile that runs along the queries of `runs`.
   mlir::Value shift(const Runs &runs) { return loadTerm(runs, ShiftTerm); }
   mlir::Value delta(const Runs &runs) { return loadTerm(runs, DeltaTerm); }
@@ -28,7 +31,9 @@ public:
 private:
   enum Term : uint8_t { ShiftTerm, DeltaTerm, BaseTerm, TermCount };
 
-  void fill(fuse::AttentionGradientOp op, const Runs &runs, int64_t columns);
+  /// From the queries of `runs` to the terms from `target` on.
+  void fill(fuse::AttentionGradientOp op, const Runs &runs, mlir::Value target,
+            int64_t columns);
   mlir::Value loadTerm(const Runs &runs, Term term);
   mlir::Value loadStatistic(const Runs &runs, Statistic statistic);
   mlir::Value load(mlir::Value view, const Runs &runs, mlir::ValueRange indices,

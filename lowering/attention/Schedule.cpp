@@ -68,6 +68,8 @@ public:
   void run() {
     bool whole = *llvm::max_element(traits.depths) <= matrix.maxColumns;
     tiles.maxDepth = fill(schedule.depth, whole ? matrix.maxColumns : 128);
+    if (traits.fewRows)
+      prepareForStreaming();
     stages = fill(schedule.stages, traits.aligned && chip.hasBulkCopy ? 2 : 0);
     int64_t warps = fill(schedule.warps, chooseTeams() * matrix.warps);
     teams = std::max<int64_t>(warps / matrix.warps, 1);
@@ -90,6 +92,29 @@ public:
   }
 
 private:
+  /// With few rows, memory sets the speed. One team is enough, and what counts
+  /// is the bytes under way. Items differ in length, so the hardware deals them
+  /// out, and a second workgroup covers the start and the end of each.
+  void prepareForStreaming() {
+    constexpr int64_t columns = 64, mostStages = 4, driverBytes = 1024;
+    tiles.rows = fill(schedule.rows, matrix.rows);
+    fill(schedule.persistent, 0);
+    fill(schedule.bulkStore, 0);
+    auto fits = [&](int64_t buffers, int64_t resident) {
+      stages = buffers;
+      return sharedBytes(schedule.columns.value_or(columns)) + driverBytes <=
+             chip.processorSharedBytes / resident;
+    };
+    int64_t resident = fill(schedule.resident, fits(2, 2) ? 2 : 1);
+    if (!traits.aligned || !fits(2, resident))
+      return;
+    fill(schedule.columns, columns);
+    int64_t buffers = mostStages;
+    while (!fits(buffers, resident))
+      --buffers;
+    fill(schedule.stages, schedule.fillsOwnBuffers() ? 2 : buffers);
+  }
+
   /// A third team hides the arithmetic that short products cannot, if that
   /// leaves registers for blocks of a useful width.
   int64_t chooseTeams() {
@@ -122,7 +147,7 @@ private:
     if (traits.readsEachScore)
       halves += 3;
     int64_t count = output / 2 + halves * columns / 4;
-    if (stages == 0)
+    if (stages == 0 || traits.widens)
       count +=
           columns * tiles.depthOf(*llvm::max_element(traits.streams)) / 128;
     return count;
@@ -134,6 +159,13 @@ private:
         .getBytes();
   }
 
+  /// All the buffers of a streamed matrix.
+  int64_t streamBytes(int64_t rows, int64_t columns) const {
+    if (!traits.widens)
+      return std::max<int64_t>(stages, 1) * bytes(rows, columns);
+    return stages * bytes(rows, columns / 2) + bytes(rows, columns);
+  }
+
   int64_t sharedBytes(int64_t columns) const {
     int64_t buffers = std::max<int64_t>(stages, 1), total = barrierReserve;
     bool whole = true;
@@ -141,12 +173,12 @@ private:
       whole &= dimension <= tiles.maxDepth;
       total += bytes(tiles.rows, tiles.depthOf(dimension)) *
                (dimension <= tiles.maxDepth ? 1 : buffers);
-      total += buffers * bytes(columns, tiles.depthOf(dimension));
+      total += streamBytes(columns, tiles.depthOf(dimension));
     }
     // An output's operand is loaded apart, unless a product of scores has it.
     if (traits.streams.size() > traits.depths.size() || !whole)
       for (int64_t dimension : traits.outputs)
-        total += buffers * bytes(columns, tiles.partOf(dimension));
+        total += streamBytes(columns, tiles.partOf(dimension));
     return total;
   }
 
@@ -176,8 +208,9 @@ LogicalResult chooseForMatrixUnit(Operation *op, SweepTiles &tiles,
                                   const SweepTraits &traits) {
   const Chip &chip = Chip::of(op);
   Schedule &schedule = tiles.schedule;
+  // Where the copy engine can feed a team, its unused rows cost nothing.
   if (traits.fewRows && chip.teamMatrix)
-    fill(schedule.synchronous, traits.fewRows < chip.teamMatrix->rows);
+    fill(schedule.synchronous, traits.gathers);
   const tile::MatrixInstruction &matrix = *chip.matrixOf(schedule);
   if (matrix.isSynchronous() || traits.gathers)
     fill(schedule.copy,
@@ -223,7 +256,11 @@ FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
     schedule.stages = schedule.overlap = schedule.bulkStore = std::nullopt;
     if (!chip.isCpu())
       fill(schedule.warps, 256 / chip.waveSize);
-    tiles.rows = fill(schedule.rows, 64);
+    int64_t fewestRows = chip.isCpu() ? 1 : 32;
+    tiles.rows = fill(schedule.rows,
+                      traits.fewRows
+                          ? std::clamp<int64_t>(traits.fewRows, fewestRows, 64)
+                          : 64);
     tiles.columns = fill(schedule.columns, chip.isCpu() ? 128 : 32);
     tiles.maxDepth = fill(schedule.depth, tiles.maxOutput);
   }

@@ -30,6 +30,9 @@ struct SweepTraits {
   /// Whether the rows of its matrices need masks or coordinates of their own,
   /// which a copy engine cannot follow.
   bool gathers = false;
+  /// Whether the streamed matrices are stored in 8 bits, and widened on the
+  /// chip.
+  bool widens = false;
   /// If not 0, the few rows that an item has at most, as in decoding.
   int64_t fewRows = 0;
 };

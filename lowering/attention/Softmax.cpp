@@ -89,15 +89,21 @@ Value OnlineSoftmax::absorb(Values &state, Scaled scores) {
   return weights;
 }
 
-OnlineSoftmax::Result OnlineSoftmax::finish(const Values &state, Value factor) {
-  Value sum = b.reduce(ReduceKind::Sum, state[Sum], {rows, 1});
+/// Zeros for a row that saw no key.
+static Value normalize(TileBuilder &b, Value output, Value sum,
+                       bool approximate) {
   Type type = sum.getType();
   Value zero = b.real(0, type);
   Value inverse = arith::DivFOp::create(
-      b, b.spread(b.real(1, type), {rows, 1}), sum,
+      b, b.spread(b.real(1, type), tile::shapeOf(type)), sum,
       approximate ? arith::FastMathFlags::afn : arith::FastMathFlags::none);
-  Value empty = b.equal(sum, zero);
-  Value output = b.mul(state[Output], b.select(empty, zero, inverse));
+  return b.mul(output, b.select(b.equal(sum, zero), zero, inverse));
+}
+
+OnlineSoftmax::Result OnlineSoftmax::finish(const Values &state, Value factor) {
+  Value sum = b.reduce(ReduceKind::Sum, state[Sum], {rows, 1});
+  Value output = normalize(b, state[Output], sum, approximate);
+  Value zero = b.real(0, sum.getType()), empty = b.equal(sum, zero);
   Value logSum = b.apply<math::LogOp>(sum);
   Value logSumExp = b.apply<math::FmaOp>(state[Reference], factor, logSum);
 
@@ -109,4 +115,33 @@ OnlineSoftmax::Result OnlineSoftmax::finish(const Values &state, Value factor) {
   shift = b.sub(b.select(apart, zero, shift),
                 b.select(empty, zero, inLog2(b, logSum)));
   return {output, logSumExp, b.select(apart, reference, zero), shift};
+}
+
+OnlineSoftmax::Part OnlineSoftmax::getPart(const Values &state, Value factor) {
+  return {state[Output], b.mul(state[Reference], factor),
+          b.reduce(ReduceKind::Sum, state[Sum], {rows, 1})};
+}
+
+OnlineSoftmax::Part tilefuse::mergeParts(TileBuilder &b,
+                                         OnlineSoftmax::Part part,
+                                         OnlineSoftmax::Part more) {
+  Type type = part.level.getType();
+  Value level =
+      b.max(part.level, b.reduce(ReduceKind::MaxNum, more.level, {1, 1}));
+  Value base =
+      b.select(b.equal(level, b.real(-INFINITY, type)), b.real(0, type), level);
+  Value own = b.apply<math::ExpOp>(b.sub(part.level, base));
+  Value others = b.apply<math::ExpOp>(b.sub(more.level, base));
+  auto add = [&](Value sum, Value terms) {
+    return b.apply<math::FmaOp>(sum, own,
+                                b.reduce(ReduceKind::Sum, b.mul(terms, others),
+                                         tile::shapeOf(sum.getType())));
+  };
+  return {add(part.output, more.output), level, add(part.sum, more.sum)};
+}
+
+OnlineSoftmax::Result tilefuse::finishPart(TileBuilder &b,
+                                           OnlineSoftmax::Part part) {
+  return {normalize(b, part.output, part.sum, /*approximate=*/false),
+          b.add(part.level, b.apply<math::LogOp>(part.sum))};
 }

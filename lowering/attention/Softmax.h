@@ -45,6 +45,13 @@ public:
   /// `factor` is that of the scores.
   Result finish(const Values &state, mlir::Value factor);
 
+  /// The state after some of the keys. Its sums are relative to e^`level`,
+  /// which stays apart since a large one would absorb the logarithm of `sum`.
+  struct Part {
+    mlir::Value output, level, sum;
+  };
+  Part getPart(const Values &state, mlir::Value factor);
+
 private:
   mlir::Value isLarge(mlir::Value shift);
   mlir::Value outgrows(mlir::Value top, mlir::Value shift, mlir::Value toLog2);
@@ -54,6 +61,13 @@ private:
   bool approximate;
   double margin;
 };
+
+/// `part`, which has one row, and all the rows of `more`.
+OnlineSoftmax::Part mergeParts(TileBuilder &builder, OnlineSoftmax::Part part,
+                               OnlineSoftmax::Part more);
+/// Gives the output and the log-sum-exp.
+OnlineSoftmax::Result finishPart(TileBuilder &builder,
+                                 OnlineSoftmax::Part part);
 
 /// 2 ^ (scores * factor * log2(e) + shift).
 mlir::Value exponential(TileBuilder &builder, Scaled scores, mlir::Value shift,

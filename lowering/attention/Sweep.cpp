@@ -2,73 +2,40 @@
 
 #include "lowering/KernelPass.h"
 
-#include "mlir/IR/Matchers.h"
-
 #include <cmath>
 
 using namespace mlir;
 using namespace tilefuse;
 
-static constexpr std::array<int64_t, 4> alongMatrix = {-1, -1, 0, 1};
-
-SweepTraits AttentionProblem::traits(Position rows,
-                                     ArrayRef<Heads> matrices) const {
-  SweepTraits traits = {
-      .element = element,
-      .length = (rows == Query ? query : key).type().getShape()[LengthAxis],
-      .hasColumnTerms = rows == Key,
-      .aligned = true};
-  for (const Heads &matrix : matrices) {
-    traits.aligned &= matrix.type().hasAlignedRows();
-    if (matrix.axis != rows)
-      traits.streams.push_back(matrix.dimension());
-  }
-  for (Region &region : op->getRegions()) {
-    traits.readsEachScore |= readsEachScore(region);
-    for (Operation &inner : region.getOps())
-      traits.regionOps += !matchPattern(&inner, m_Constant());
-  }
-  return traits;
-}
-
-static BlockGrid measure(TileBuilder &b, const AttentionProblem &problem,
-                         const SweepTiles &tiles, Position rows) {
-  BlockGrid grid = {.batch = b.extent(problem.query.view, BatchAxis),
-                    .heads = b.extent(problem.query.view, HeadAxis),
-                    .queryLength = b.extent(problem.query.view, LengthAxis),
-                    .keyLength = b.extent(problem.key.view, LengthAxis),
-                    .queryBlock = rows == Query ? tiles.rows : tiles.columns,
-                    .keyBlock = rows == Key ? tiles.rows : tiles.columns,
-                    .rows = rows};
-  grid.queryBlocks = b.ceilDiv(grid.queryLength, b.i64(grid.queryBlock));
-  grid.keyBlocks = b.ceilDiv(grid.keyLength, b.i64(grid.keyBlock));
-  return grid;
-}
-
 Sweep::Sweep(TileBuilder &builder, const AttentionProblem &problem,
-             const SweepTiles &tiles, Position rows, int64_t dimension,
-             StringRef name, StringRef summary)
+             WorkOrder &order, StringRef name, StringRef summary)
     : b(builder), plan(builder.saveInsertionPoint()), problem(problem),
-      tiles(tiles), grid(measure(builder, problem, tiles, rows)),
+      tiles(order.tiles), grid(order.grid),
       mask(builder, problem.mask, problem.lowered, grid, name) {
-  Value keyHeads = b.extent(problem.key.view, HeadAxis);
-  group = b.apply<arith::DivSIOp>(grid.heads, b.max(keyHeads, b.i64(1)));
-  ownHeads = rows == Query ? grid.heads : keyHeads;
-  allHeads = b.mul(grid.batch, ownHeads);
-  divideIntoSections();
-  int64_t partColumns = tiles.partOf(dimension);
-  Value parts = b.i64(llvm::divideCeilSigned(dimension, partColumns));
-  Value items = b.mul(b.mul(allHeads, grid.blocks(rows)), parts);
-
   std::string description = summary.str();
   for (auto [region, text] : {std::pair{&problem.score, ", its score region"},
                               {&problem.mask, ", its mask region"},
                               {&problem.weight, ", dropout"}})
     if (!region->empty())
       description += text;
-  kernel = tile::KernelOp::create(b, name, items, tiles.schedule, description);
+  kernel =
+      tile::KernelOp::create(b, name, order.items, tiles.schedule, description);
   b.setInsertionPointToStart(kernel.getBody());
-  locate(kernel.getItem(), parts, partColumns);
+  item = order.locate(kernel.getItem());
+  if (item.exists)
+    b.enter(item.exists);
+  if (problem.keyScale)
+    keyScale = loadScale(problem.keyScale);
+  if (!grid.isRagged)
+    return;
+  grid.queryLength = item.sequence.queries.tokens;
+  grid.keyLength = item.sequence.keys.tokens;
+  grid.countBlocks(b);
+  grid.cached = item.sequence.cached;
+  if (grid.cached)
+    grid.queryLength = b.add(grid.queryLength, grid.cached);
+  if (grid.mixesHeads)
+    grid.headsPerKeyHead = item.headsPerKeyHead;
 }
 
 Sweep::~Sweep() {
@@ -76,84 +43,45 @@ Sweep::~Sweep() {
   b.restoreInsertionPoint(plan);
 }
 
-/// A section is as many heads as keep what they stream in the cache. Without a
-/// mask all items cost the same, and one head at a time will do.
-void Sweep::divideIntoSections() {
-  Value one = b.i64(1);
-  sectionHeads = one;
-  int64_t cacheBytes = tile::Chip::of(problem.op).cacheBytes;
-  if (!problem.mask.empty() && cacheBytes) {
-    int64_t tokenBytes = (problem.key.dimension() + problem.value.dimension()) *
-                         tile::storageBytes(problem.element);
-    bool ownsQueries = grid.rows == Query;
-    Value tokens =
-        ownsQueries ? grid.keyLength : b.mul(grid.queryLength, group);
-    sectionHeads = b.apply<arith::DivSIOp>(
-        b.i64(cacheBytes * 2 / 3 / tokenBytes), b.max(tokens, one));
-    sectionHeads = b.max(sectionHeads, one);
-    if (ownsQueries)
-      sectionHeads = b.mul(sectionHeads, b.max(group, one));
+Address Sweep::locate(Position axis, BlockIndex at) {
+  const Sequence::Side &side = item.sequence[axis];
+  Runs all = runs(at);
+  Run tokens = all[axis];
+  tokens.dim = 0;
+  if (axis == Key && problem.sequences.isPaged()) {
+    if (problem.sequences.keysInOnePage(tokens.size) == tokens.size)
+      tokens.dim = -1;
+    auto [page, row] =
+        problem.sequences.lookUp(b, item.sequence, enumerate(b, tokens));
+    return {{page, item.keyHead, row}, {-1, -1, tokens.dim < 0 ? 0 : -1}};
   }
-  sections = b.max(b.ceilDiv(allHeads, sectionHeads), one);
-  if (sectionHeads != one)
-    sectionHeads = b.ceilDiv(allHeads, sections);
-}
-
-/// Late queries and early keys tend to have the most work. Within a section,
-/// items are sorted by block: from long to short in the last section, so that
-/// the launch ends on short items, and in alternate directions before it. Cost
-/// then changes gently from item to item, which lets a fixed assignment to
-/// workgroups even out.
-void Sweep::locate(Value item, Value parts, int64_t partColumns) {
-  // A GPU's launch holds fewer than 2^31 items.
-  Type i32 = b.getI32Type();
-  Type word = tile::Chip::of(kernel).isCpu() ? b.getI64Type() : i32;
-  auto narrow = [&](Value size) { return b.convert(size, word); };
-  auto divide = [&](Value dividend, Value divisor) {
-    Value quotient = b.apply<arith::DivUIOp>(dividend, divisor);
-    return std::pair{quotient, b.sub(dividend, b.mul(quotient, divisor))};
-  };
-  Value one = b.integer(1, word);
-  Value heads = narrow(sectionHeads), blocks = narrow(grid.blocks(grid.rows));
-  auto [rest, part] = divide(narrow(item), narrow(parts));
-  auto [section, within] = divide(rest, b.mul(heads, blocks));
-  Value firstHead = b.mul(section, heads);
-  if (!matchPattern(heads, m_One()))
-    heads = b.min(heads, b.sub(narrow(allHeads), firstHead));
-  auto [rank, member] = divide(within, heads);
-  Value descending = b.equal(b.both(b.sub(narrow(sections), section), one),
-                             b.integer(grid.rows == Query, word));
-  Value own = b.select(descending, b.sub(b.sub(blocks, one), rank), rank);
-  auto [batch, head] = divide(b.add(firstHead, member), narrow(ownHeads));
-
-  headsPerKeyHead = b.convert(group, i32);
-  block = {b.convert(batch, i32), b.convert(head, i32), b.i32(0), b.i32(0)};
-  block[grid.rows] = b.convert(own, i32);
-  keyHead = block.head;
-  if (grid.rows == Query)
-    keyHead = divide(block.head, headsPerKeyHead).first;
-  else
-    block.head = b.mul(keyHead, headsPerKeyHead);
-  outputColumn = b.mul(b.convert(part, i32), b.i32(partColumns));
-}
-
-Value Sweep::isFirstPart() { return b.equal(outputColumn, b.i32(0)); }
-
-Values Sweep::coordinates(Heads heads, BlockIndex at, Value column) {
-  return {at.batch, heads.axis == Query ? at.head : keyHead,
-          runs(at)[heads.axis].first, column};
+  Value head = axis == Key ? item.keyHead : enumerate(b, all[Head]);
+  Value row = tokens.positions ? tokens.positions : tokens.first;
+  if (axis == Query && grid.cached)
+    row = b.sub(row, grid.cached);
+  if (side.start)
+    row = b.add(row, side.start);
+  return {{side.batch, head, row}, {-1, -1, tokens.positions ? -1 : 0}};
 }
 
 Value Sweep::read(const Operand &operand, BlockIndex at, Value column,
                   int64_t columns) {
-  int64_t rows = operand.heads.axis == grid.rows ? tiles.rows : tiles.columns;
-  return tile::LoadOp::create(
-      b, RankedTensorType::get({rows, columns}, problem.element),
-      operand.heads.view, coordinates(operand.heads, at, column), alongMatrix,
-      operand.mask);
+  Heads heads = operand.heads;
+  int64_t rows = heads.axis == grid.rows ? tiles.rows : tiles.columns;
+  Address address = locate(heads.axis, at).append(column, 1);
+  auto load = tile::LoadOp::create(
+      b, RankedTensorType::get({rows, columns}, heads.type().getElementType()),
+      heads.view, address.coordinates, address.along, operand.mask);
+  if (int64_t run = problem.sequences.keysInOnePage(rows);
+      heads.axis == Key && run < rows)
+    load.setBoxRows(run);
+  return b.convert(load, problem.element);
 }
 
 Sweep::Operand Sweep::load(Heads heads, BlockIndex at, Value rowMask) {
+  // Most rows of a decoding tile lie past its sequence.
+  if (heads.axis == Query && grid.mixesHeads)
+    rowMask = ownRows();
   Operand operand = {heads, {}, rowMask};
   if (int64_t depth = tiles.depthOf(heads.dimension());
       depth >= heads.dimension())
@@ -165,7 +93,7 @@ Value Sweep::loadPart(const Operand &operand, BlockIndex at) {
   int64_t columns = tiles.partOf(operand.heads.dimension());
   if (operand.tile && columns >= operand.heads.dimension())
     return operand.tile;
-  return read(operand, at, outputColumn, columns);
+  return read(operand, at, item.outputColumn, columns);
 }
 
 Value Sweep::multiply(const Operand &lhs, const Operand &rhs, BlockIndex at) {
@@ -196,16 +124,63 @@ Value Sweep::accumulate(Value sum, Value lhs, Value rhs) {
                                 /*transposed=*/false);
 }
 
+Value Sweep::isFirstPart() { return b.equal(item.outputColumn, b.i32(0)); }
+
+Value Sweep::ownRows() {
+  return problem.sequences.overruns(grid.rows)
+             ? exists(b, runs(item.block), grid.rows)
+             : Value();
+}
+
 void Sweep::store(Value tile, Heads heads) {
   Value rounded = b.convert(tile, problem.element);
-  tile::StoreOp::create(b, rounded, heads.view,
-                        coordinates(heads, block, outputColumn), alongMatrix,
-                        Value());
+  auto write = [&](Value mask) {
+    Address address =
+        locate(heads.axis, item.block).append(item.outputColumn, 1);
+    tile::StoreOp::create(b, rounded, heads.view, address.coordinates,
+                          address.along, mask);
+    return Values();
+  };
+  Value own = ownRows();
+  if (!own || tiles.schedule.bulkStore != 1) {
+    write(own);
+    return;
+  }
+  // The copy engine knows no masks, and only a sequence's last block needs one.
+  Value whole = isWhole(b, runs(item.block), grid.rows);
+  b.when(whole, {}, [&] { return write({}); });
+  b.when(b.negate(whole), {}, [&] { return write(own); });
+}
+
+void Sweep::storeRows(Value column, Value view, ValueRange trailing) {
+  Address address = locate(Query, item.block);
+  for (Value index : trailing)
+    address.append(index, -1);
+  Value wanted = isFirstPart();
+  if (Value own = ownRows())
+    wanted = b.both(wanted, own);
+  tile::StoreOp::create(b, column, view, address.coordinates, address.along,
+                        wanted);
+}
+
+BlockIndex Sweep::blockAt(BlockIndex at, Value step) {
+  at[grid.columns()] =
+      item.splits ? b.add(b.mul(step, item.splits), item.split) : step;
+  return at;
+}
+
+Value Sweep::findBefore(BlockIndex at, Value limit) {
+  if (problem.mask.empty())
+    return b.sub(limit, b.i32(1));
+  return b.find(limit,
+                [&](Value step) { return mask.mayShow(blockAt(at, step)); });
 }
 
 Value Sweep::findLast(BlockIndex at) {
-  return mask.findVisible(
-      at, b.convert(grid.blocks(grid.columns()), b.getI32Type()));
+  Value steps = b.convert(grid.blocks(grid.columns()), b.getI32Type());
+  if (item.splits)
+    steps = b.ceilDiv(b.sub(steps, item.split), item.splits);
+  return findBefore(at, steps);
 }
 
 Values Sweep::walk(BlockIndex at, Value last, const Values &start, Body body) {
@@ -215,9 +190,8 @@ Values Sweep::walk(BlockIndex at, Value last, const Values &start, Body body) {
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToEnd(inner.getBlock());
     Values state(arguments.drop_back());
-    at[grid.columns()] = arguments.back();
-    Value next;
-    body(state, at, [&] { next = mask.findVisible(at, arguments.back()); });
+    Value step = arguments.back(), next;
+    body(state, blockAt(at, step), [&] { next = findBefore(at, step); });
     state.push_back(next);
     scf::ConditionOp::create(b, b.atMost(b.i32(0), next), state);
   };
@@ -230,11 +204,19 @@ Values Sweep::walk(BlockIndex at, Value last, const Values &start, Body body) {
       .drop_back();
 }
 
+Value Sweep::loadScale(Value view) {
+  Values head(cast<tile::ViewType>(view.getType()).getRank(), item.keyHead);
+  return tile::LoadOp::create(b, problem.scoreType, view, head,
+                              SmallVector<int64_t>(head.size(), -1), Value());
+}
+
 Value Sweep::scale() {
-  if (problem.scale)
-    return problem.scale;
-  return b.real(1 / std::sqrt(static_cast<double>(problem.key.dimension())),
-                problem.scoreType);
+  Value given =
+      problem.scale
+          ? problem.scale
+          : b.real(1 / std::sqrt(static_cast<double>(problem.key.dimension())),
+                   problem.scoreType);
+  return keyScale ? b.mul(given, keyScale) : given;
 }
 
 RegionEvaluator Sweep::evaluator(BlockIndex at) {

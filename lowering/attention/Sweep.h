@@ -5,65 +5,15 @@
 #ifndef TILEFUSE_LOWERING_ATTENTION_SWEEP_H
 #define TILEFUSE_LOWERING_ATTENTION_SWEEP_H
 
-#include "lowering/attention/BlockMask.h"
-#include "lowering/attention/Schedule.h"
+#include "lowering/attention/WorkOrder.h"
 
 namespace tilefuse {
-
-enum Axis : uint8_t { BatchAxis, HeadAxis, LengthAxis, DimensionAxis };
-
-/// A view of [batch, heads, length, dimension].
-struct Heads {
-  mlir::Value view;
-  /// Whether the heads and the length are those of queries or of keys.
-  Position axis;
-
-  tile::ViewType type() const {
-    return llvm::cast<tile::ViewType>(view.getType());
-  }
-  int64_t dimension() const { return type().getShape()[DimensionAxis]; }
-};
-
-/// The part of an attention op that its gradient has too.
-struct AttentionProblem {
-  template <typename Op>
-  AttentionProblem(Op op, const mlir::IRMapping &lowered)
-      : op(op), lowered(lowered), query{view(op.getQuery()), Query},
-        key{view(op.getKey()), Key}, value{view(op.getValue()), Key},
-        scale(view(op.getScale())), score(op.getScore()), mask(op.getMask()),
-        weight(op.getWeight()), element(query.type().getElementType()),
-        scoreType(element.isF64() ? element
-                                  : mlir::Float32Type::get(op.getContext())),
-        approximate(element.getIntOrFloatBitWidth() == 16) {}
-
-  /// Null for an absent operand, and for a result that is not wanted.
-  mlir::Value view(mlir::Value tensor) const {
-    return tensor ? lowered.lookupOrNull(tensor) : mlir::Value();
-  }
-
-  /// For a kernel whose rows run along `rows`, and which loads these matrices.
-  /// The caller fills in the products.
-  SweepTraits traits(Position rows, llvm::ArrayRef<Heads> matrices) const;
-
-  mlir::Operation *op;
-  const mlir::IRMapping &lowered;
-  Heads query, key, value;
-  mlir::Value scale;
-  mlir::Region &score, &mask, &weight;
-  mlir::Type element, scoreType;
-  bool approximate;
-};
-
-/// The saved statistics of a row; see OnlineSoftmax::Result.
-enum Statistic : uint8_t { Base, Shift };
 
 class Sweep {
 public:
   /// Appends the kernel, and what its mask needs, to the plan. The builder
-  /// stands in the kernel until the sweep is destroyed. Items divide an output
-  /// of `dimension` columns among themselves.
-  Sweep(TileBuilder &builder, const AttentionProblem &problem,
-        const SweepTiles &tiles, Position rows, int64_t dimension,
+  /// stands in the kernel until the sweep is destroyed.
+  Sweep(TileBuilder &builder, const AttentionProblem &problem, WorkOrder &order,
         llvm::StringRef name, llvm::StringRef summary);
   Sweep(const Sweep &) = delete;
   Sweep &operator=(const Sweep &) = delete;
@@ -87,8 +37,11 @@ public:
   mlir::Value accumulate(mlir::Value sum, mlir::Value lhs, mlir::Value rhs);
   /// Rounds and stores the item's part of a result.
   void store(mlir::Value tile, Heads heads);
+  /// Stores one number for each query. `trailing` indexes any further axes.
+  void storeRows(mlir::Value column, mlir::Value view,
+                 mlir::ValueRange trailing);
 
-  /// The last block that may be visible, or -1.
+  /// The last step of the item's walk whose block may be visible, or -1.
   mlir::Value findLast(BlockIndex at);
   /// Gets the state and a block. It calls `meanwhile` once its first products
   /// are under way.
@@ -97,6 +50,8 @@ public:
   /// Visits `last`, which exists, and the visible blocks before it.
   Values walk(BlockIndex at, mlir::Value last, const Values &start, Body body);
 
+  /// The entry for the item's key head.
+  mlir::Value loadScale(mlir::Value view);
   mlir::Value scale();
   RegionEvaluator evaluator(BlockIndex at);
   /// What the score region makes of products. The factor is positive.
@@ -106,19 +61,18 @@ public:
   mlir::Value zeros(int64_t columns);
   Runs runs(BlockIndex at) { return runsOf(b, grid, at); }
 
-  /// The item's block. If it owns keys, the head is the first query head of
-  /// `headsPerKeyHead`, an i32.
-  BlockIndex block;
-  mlir::Value headsPerKeyHead;
   /// Whether the item has the first part of its output.
   mlir::Value isFirstPart();
 
 private:
-  void locate(mlir::Value item, mlir::Value parts, int64_t partColumns);
-  void divideIntoSections();
+  /// The batch, head and length coordinates of a block's queries or keys.
+  Address locate(Position axis, BlockIndex at);
   mlir::Value read(const Operand &operand, BlockIndex at, mlir::Value column,
                    int64_t columns);
-  Values coordinates(Heads heads, BlockIndex at, mlir::Value column);
+  /// Which rows belong to the item's sequence; null if the others do not exist.
+  mlir::Value ownRows();
+  BlockIndex blockAt(BlockIndex at, mlir::Value step);
+  mlir::Value findBefore(BlockIndex at, mlir::Value limit);
 
   TileBuilder &b;
   mlir::OpBuilder::InsertPoint plan;
@@ -126,11 +80,10 @@ private:
   SweepTiles tiles;
   BlockGrid grid;
   tile::KernelOp kernel;
-  /// In the plan: the heads that own rows, in one batch entry and in all.
-  mlir::Value ownHeads, allHeads, group, sectionHeads, sections;
-  mlir::Value keyHead, outputColumn;
+  mlir::Value keyScale;
 
 public:
+  WorkItem item;
   BlockMask mask;
 };
 

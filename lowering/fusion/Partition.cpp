@@ -35,7 +35,7 @@ static LogicalResult checkDecomposed(Operation &op) {
               (op.getNumOperands() == 0 ||
                !isa<TensorType>(op.getOperand(0).getType()));
   if (auto attention = dyn_cast<fuse::AttentionOp>(op))
-    isSugar |= static_cast<bool>(attention.getSinks());
+    isSugar |= attention.getSinks() || attention.getStatus();
   if (isSugar)
     return op.emitOpError("must go through fuse-decompose first");
   return success();

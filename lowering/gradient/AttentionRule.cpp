@@ -93,6 +93,10 @@ LogicalResult Sweep::visitAttention(AttentionOp op) {
   if (!activity.getCaptures(op.getWeight()).empty())
     return emitError(op.getLoc(), "'fuse.attention' cannot be differentiated "
                                   "with respect to its dropout probability");
+  if (op.getLengths() || op.getKeyScale() || op.getValueScale() ||
+      fuse::isFloat8(getElementTypeOrSelf(op.getKey())))
+    return emitError(op.getLoc(), "'fuse.attention' cannot be differentiated "
+                                  "over a cache, or with quantised keys");
   SmallVector<Value> primals;
   SmallVector<Type> types;
   auto request = [&](Value primal) -> Type {

@@ -24,7 +24,7 @@ tile::LoadOp loadOf(tile::StageOp stage) {
 bool canBeChannel(tile::StageOp stage) {
   constexpr int64_t maxBoxRows = 256;
   tile::LoadOp load = loadOf(stage);
-  if (!load || !load->hasOneUse() || !isBox(load) ||
+  if (!load || !load->hasOneUse() || !getBoxRows(load) ||
       stage.getType().getRows() > maxBoxRows)
     return false;
   return !load.getMask() || tile::shapeOf(load.getMask().getType()) ==
@@ -62,7 +62,7 @@ void makeChannel(tile::KernelOp kernel, const Stagings &stagings,
   tile::StageOp any = stagings.front();
   tile::SharedType slot = any.getType();
   Value descriptor =
-      describeBox(kernel, loadOf(any).getView(), slot.getRows(), slot);
+      describeBox(kernel, loadOf(any).getView(), getBoxRows(loadOf(any)), slot);
   auto b = ImplicitLocOpBuilder::atBlockBegin(any.getLoc(), kernel.getBody());
   Value channel = tile::ChannelOp::create(
       b, tile::ChannelType::get(b.getContext(), stages, slot), IntegerAttr(),
@@ -70,7 +70,7 @@ void makeChannel(tile::KernelOp kernel, const Stagings &stagings,
   for (tile::StageOp stage : stagings) {
     tile::LoadOp load = loadOf(stage);
     b.setInsertionPoint(stage);
-    tile::FillOp::create(b, channel, descriptor, load.getCoordinates());
+    tile::FillOp::create(b, channel, descriptor, locateBoxes(b, load));
     Value buffer = tile::AcquireOp::create(b, slot, channel);
     if (load.getMask())
       eraseMaskedRows(b, buffer, load.getMask());

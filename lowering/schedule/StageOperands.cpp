@@ -59,6 +59,26 @@ public:
         llvm::any_of(load->getUsers(), llvm::IsaPred<tile::StageOp>) ||
         bytesOf(load, Order::Swizzled) > room)
       return;
+    passThroughShared(load);
+  }
+
+  /// So is an operand that is widened on its way, where copies need no
+  /// registers.
+  void stageNarrow(tile::LoadOp load) {
+    bool movable =
+        schedule.fillsOwnBuffers()
+            ? schedule.copy == tile::Schedule::ByThreads && hasWholeChunks(load)
+            : getBoxRows(load) > 0;
+    if (stages > 0 && movable && streams(load) && load->hasOneUse() &&
+        isa<arith::ExtFOp>(*load->user_begin()) &&
+        llvm::any_of(load->user_begin()->getUsers(),
+                     llvm::IsaPred<tile::StageOp>) &&
+        bytesOf(load, Order::Swizzled) <= room)
+      passThroughShared(load);
+  }
+
+private:
+  void passThroughShared(tile::LoadOp load) {
     OpBuilder builder(firstUserOf(load));
     Value buffer = stageAt(builder, load, Order::Swizzled);
     Value fetched =
@@ -66,10 +86,9 @@ public:
     load.getResult().replaceAllUsesExcept(fetched, buffer.getDefiningOp());
   }
 
-private:
   int64_t bytesOf(Value tile, Order order) const {
     return tile::sharedTypeOf(tile.getType(), order).getBytes() *
-           (streams(tile) ? stages : 1);
+           (streams(tile) && !tile.getDefiningOp<arith::ExtFOp>() ? stages : 1);
   }
 
   Value stageAt(OpBuilder &builder, Value tile, Order order) {
@@ -98,6 +117,7 @@ private:
 LogicalResult stageOperands(tile::KernelOp kernel) {
   Staging staging(kernel);
   kernel.walk([&](tile::MatmulOp product) { staging.stageOperands(product); });
+  kernel.walk([&](tile::LoadOp load) { staging.stageNarrow(load); });
   kernel.walk([&](tile::LoadOp load) { staging.stageRow(load); });
   return success();
 }

@@ -14,6 +14,8 @@ Replacements decompose(GraphBuilder &builder, fuse::QuantizeOp op);
 Replacements decompose(GraphBuilder &builder, fuse::RotaryOp op);
 Replacements decompose(GraphBuilder &builder, fuse::PositionsOp op);
 Replacements decompose(GraphBuilder &builder, fuse::AppendOp op);
+/// Replaces `op`, which has a status, by one that has none.
+fuse::AttentionOp takeStatusOut(GraphBuilder &builder, fuse::AttentionOp op);
 
 } // namespace tilefuse::serving
 

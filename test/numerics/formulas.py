@@ -66,11 +66,13 @@ class Position:
         self.query_length, self.key_length = queries, keys
 
 
-def attention(q, k, v, *, scale=None, score=None, mask=None, weight=None, round_scores=True):
+def attention(
+    q, k, v, *, scale=None, score=None, mask=None, weight=None, round_scores=True, at=None
+):
     """Returns the output and the log-sum-exp. Keys that no query sees have no effect."""
     score_type = q.dtype if round_scores else widen(q).dtype
     k, v = (tensor.repeat_interleave(q.shape[1] // max(k.shape[1], 1), 1) for tensor in (k, v))
-    at = Position(*q.shape[:3], k.shape[2])
+    at = at or Position(*q.shape[:3], k.shape[2])
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     visible = torch.tensor(True) if mask is None else mask(at)
     visible = visible.expand(*q.shape[:3], k.shape[2])

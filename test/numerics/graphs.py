@@ -7,6 +7,10 @@ TYPE_NAMES = {
     torch.bfloat16: "bf16",
     torch.float32: "f32",
     torch.float64: "f64",
+    torch.float8_e4m3fn: "f8E4M3FN",
+    torch.float8_e5m2: "f8E5M2",
+    torch.float8_e4m3fnuz: "f8E4M3FNUZ",
+    torch.float8_e5m2fnuz: "f8E5M2FNUZ",
     torch.bool: "i1",
     torch.int8: "i8",
     torch.int16: "i16",
@@ -71,25 +75,32 @@ def add_norm_graph(op, width, dtype):
     )
 
 
+def regions(variant):
+    """What follows the types of an attention op."""
+    positions = "%batch, %head, %query, %key, %query_length, %key_length"
+    source = ""
+    if variant.score_source:
+        source += f"""
+        score(%score, {positions}) {{ {variant.score_source}
+          fuse.yield %new : !score
+        }}"""
+    if variant.mask_source:
+        source += f"""
+        mask({positions}) {{ {variant.mask_source}
+          fuse.yield %visible : i1
+        }}"""
+    return source
+
+
 def attention_graph(variant, dtype, qk_dim, v_dim, *, lse, scale):
     """`lse` adds that result, and `scale` that argument, after the captured ones."""
     score_type = torch.promote_types(dtype, torch.float32)
     arguments = ["%q: !qk", "%k: !qk", "%v: !v", *variant.declarations]
     arguments += ["%scale: !score"] * scale
-    positions = "%batch, %head, %query, %key, %query_length, %key_length"
     names, types = ("%out, %lse", "!v, !lse") if lse else ("%out", "!v")
     clause = "scale(%scale : !score)" * scale
     body = f"{names} = fuse.attention %q, %k, %v {clause} : !qk, !qk, !v -> {types}"
-    if variant.score_source:
-        body += f"""
-        score(%score, {positions}) {{ {variant.score_source}
-          fuse.yield %new : !score
-        }}"""
-    if variant.mask_source:
-        body += f"""
-        mask({positions}) {{ {variant.mask_source}
-          fuse.yield %visible : i1
-        }}"""
+    body += regions(variant)
     return graph(
         ", ".join(arguments),
         body,

@@ -1,6 +1,8 @@
 // Attention, one query at a time. A region is evaluated for all keys at once.
 
 #include "tools/tilefuse/interpreter/Attention.h"
+
+#include "dialect/fuse/Sequences.h"
 #include "tools/tilefuse/interpreter/Dropout.h"
 
 #include "llvm/Support/Parallel.h"
@@ -64,6 +66,7 @@ static std::pair<Array, Array> attend(fuse::AttentionOp op,
   Array lse(ArrayRef(queries.shape).drop_back());
   Shape scoreShape = lse.shape;
   scoreShape.push_back(keys.shape[2]);
+  Queries rows(op, frame, scoreShape);
 
   size_t depth = queries.shape[3];
   size_t width = values.shape[3];
@@ -74,21 +77,31 @@ static std::pair<Array, Array> attend(fuse::AttentionOp op,
       frame.precision == Precision::Baseline ? outputType : ElementType::f64;
 
   DropoutMask dropout(op, frame);
+  std::vector<Number> zeros(std::max(depth, width), Number{.real = 0});
 
   llvm::parallelFor(0, lse.size(), [&](size_t row) {
-    Query query(row, scoreShape);
-    int64_t keyHead = query.head / (queries.shape[1] / keys.shape[1]);
-    size_t firstKey = (query.batch * keys.shape[1] + keyHead) * query.keyLength;
+    Query query = rows[row];
+    auto getScale = [&](Value scales) {
+      int64_t keyHead = query.head / (queries.shape[1] / keys.shape[1]);
+      return scales ? frame[scales][keyHead].real : 1;
+    };
+    Real keyScale = getScale(op.getKeyScale());
+    Real valueScale = getScale(op.getValueScale());
+    auto getRow = [&](const Array &array, size_t key) {
+      int64_t found =
+          rows.findKey(query, static_cast<int64_t>(key), keys.shape);
+      return found < 0 ? zeros.data() : &array.elements[found * array.shape[3]];
+    };
     std::vector<size_t> visible = findVisibleKeys(op, frame, query);
 
     Array scores({query.keyLength});
     for (size_t key : visible) {
       const Number *q = &queries.elements[row * depth];
-      const Number *k = &keys.elements[(firstKey + key) * depth];
+      const Number *k = getRow(keys, key);
       Real product = 0;
       for (size_t i = 0; i < depth; ++i)
         product += static_cast<Real>(q[i].real * k[i].real);
-      scores.elements[key].real = product * scale;
+      scores.elements[key].real = product * scale * keyScale;
     }
     if (!op.getScore().empty())
       scores = evaluateRegion(op.getScore(), frame, query, &scores);
@@ -109,14 +122,14 @@ static std::pair<Array, Array> attend(fuse::AttentionOp op,
       bool isKept = dropout.keeps(
           {query.batch, query.head, query.position, static_cast<int64_t>(key)});
       weight = weightType.round(weight * (isKept ? dropout.factor : 0));
-      const Number *v = &values.elements[(firstKey + key) * width];
+      const Number *v = getRow(values, key);
       for (size_t i = 0; i < width; ++i)
         sums[i] += static_cast<Real>(weight * v[i].real);
     }
     lse.elements[row].real = static_cast<Real>(maximum + std::log(total));
     for (size_t i = 0; i < width; ++i)
       output.elements[row * width + i].real =
-          visible.empty() ? 0 : outputType.round(sums[i] / total);
+          visible.empty() ? 0 : outputType.round(sums[i] * valueScale / total);
   });
   return {std::move(output), std::move(lse)};
 }
@@ -128,21 +141,30 @@ std::pair<Array, Array> driver::evaluateAttention(fuse::AttentionOp op,
              : attend<double>(op, frame);
 }
 
+Array driver::evaluateStatus(fuse::AttentionOp op, const Frame &frame) {
+  Shape scores = frame[op.getQuery()].shape;
+  const Shape &keys = frame[op.getKey()].shape;
+  scores[3] = keys[2];
+  return Queries(op, frame, scores).getStatus(keys[0]);
+}
+
 double driver::countVisible(fuse::AttentionOp op, const Frame &frame,
                             ArrayRef<int64_t> scores) {
-  if (op.getMask().empty())
+  bool isRagged = fuse::SequenceOperands(op).isRagged();
+  if (op.getMask().empty() && !isRagged)
     return static_cast<double>(countElements(scores));
   // Most masks are the same for each batch entry and head.
   Shape distinct(scores);
   double repeats = 1;
   for (unsigned axis : {0, 1})
-    if (op.getMask().getArgument(axis).use_empty())
+    if (!isRagged && op.getMask().getArgument(axis).use_empty())
       repeats *= static_cast<double>(std::exchange(distinct[axis], 1));
 
+  Queries rows(op, frame, distinct);
   std::atomic<uint64_t> count = 0;
-  llvm::parallelFor(
-      0, countElements(ArrayRef(distinct).drop_back()), [&](size_t row) {
-        count += findVisibleKeys(op, frame, Query(row, distinct)).size();
-      });
+  llvm::parallelFor(0, countElements(ArrayRef(distinct).drop_back()),
+                    [&](size_t row) {
+                      count += findVisibleKeys(op, frame, rows[row]).size();
+                    });
   return repeats * static_cast<double>(count);
 }

@@ -7,15 +7,32 @@
 
 namespace tilefuse::driver {
 
-/// One query among the scores [batch, heads, queries, keys].
+/// One query, by the positions and lengths that regions see.
 struct Query {
-  Query(size_t index, llvm::ArrayRef<int64_t> scores)
-      : batch(static_cast<int64_t>(index) / scores[2] / scores[1]),
-        head(static_cast<int64_t>(index) / scores[2] % scores[1]),
-        position(static_cast<int64_t>(index) % scores[2]),
-        queryLength(scores[2]), keyLength(scores[3]) {}
-
   int64_t batch, head, position, queryLength, keyLength;
+  /// Where its keys start, among the tokens of a head that has no pages.
+  int64_t keyBatch, keyStart;
+};
+
+/// Finds the sequence of each row of an attention's output.
+class Queries {
+public:
+  /// `scores` is the query's batch, heads and length, then the key's length.
+  Queries(fuse::AttentionOp op, const Frame &frame,
+          llvm::ArrayRef<int64_t> scores);
+
+  Query operator[](size_t row) const;
+  /// The status of each sequence; `pages` is the key's batch.
+  Array getStatus(int64_t pages) const;
+  /// The row of a key among all of `keys`, or -1 if its page does not exist.
+  int64_t findKey(const Query &query, int64_t key,
+                  llvm::ArrayRef<int64_t> keys) const;
+
+private:
+  int64_t getCapacity() const;
+
+  Shape scores;
+  const Array *queryOffsets, *keyOffsets, *lengths, *table;
 };
 
 /// All values of a region, for all keys at once. `scores` is null for the mask.

@@ -49,9 +49,10 @@ public:
       outputGradient = Array(output.shape);
     Shape scores = queries.shape;
     scores[3] = keys.shape[2];
+    Queries rows(op, frame, scores);
     for (size_t row = 0; row < countElements(ArrayRef(scores).drop_back());
          ++row)
-      runQuery(row, Query(row, scores));
+      runQuery(row, rows[row], rows.findKey(rows[row], 0, keys.shape));
   }
 
 private:
@@ -62,9 +63,7 @@ private:
     return sum;
   }
 
-  void runQuery(size_t row, const Query &query) {
-    int64_t keyHead = query.head / (queries.shape[1] / keys.shape[1]);
-    size_t firstKey = (query.batch * keys.shape[1] + keyHead) * query.keyLength;
+  void runQuery(size_t row, const Query &query, size_t firstKey) {
     std::vector<size_t> visible = findVisibleKeys(op, frame, query);
     std::vector<Real> products(query.keyLength);
     Array scores({query.keyLength});
@@ -105,7 +104,7 @@ private:
     double maximum = sink;
     for (size_t key : visible)
       maximum = std::max(maximum, scores[key].real);
-    std::vector<Real> probabilities(keys.shape[2]), slopes(keys.shape[2]);
+    std::vector<Real> probabilities(query.keyLength), slopes(query.keyLength);
     Real sinkWeight = sink == -INFINITY ? 0 : std::exp(sink - maximum);
     Real total = sinkWeight;
     for (size_t key : visible)
@@ -133,7 +132,7 @@ private:
     if (sinkWeight != 0)
       adjoints.of(op.getSinks()).add(query.head, -mean * sinkWeight / total);
 
-    Array gradients({keys.shape[2]});
+    Array gradients({query.keyLength});
     for (size_t key : visible)
       gradients.elements[key].real = probabilities[key] * (slopes[key] - mean);
     return gradients;

@@ -80,6 +80,7 @@ Array evaluateReduction(mlir::Operation *op, const Frame &frame);
 /// The output and the log-sum-exp.
 std::pair<Array, Array> evaluateAttention(fuse::AttentionOp op,
                                           const Frame &frame);
+Array evaluateStatus(fuse::AttentionOp op, const Frame &frame);
 double countVisible(fuse::AttentionOp op, const Frame &frame,
                     llvm::ArrayRef<int64_t> scores);
 

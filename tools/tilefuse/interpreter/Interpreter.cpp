@@ -27,6 +27,8 @@ static void evaluate(Operation *op, Frame &frame) {
     std::tie(result, lse) = evaluateAttention(attention, frame);
     if (attention.getLse())
       frame.values[attention.getLse()] = std::move(lse);
+    if (attention.getStatus())
+      frame.values[attention.getStatus()] = evaluateStatus(attention, frame);
   } else if (isa<fuse::LayerNormOp, fuse::RmsNormOp, fuse::SoftmaxOp,
                  fuse::ReduceOp>(op)) {
     result = evaluateReduction(op, frame);
@@ -166,6 +168,10 @@ llvm::Expected<double> driver::countVisibleScores(fuse::AttentionOp attention,
                                                   ArrayRef<int64_t> scores) {
   SetVector<Value> captures;
   getUsedValuesDefinedAbove(attention.getMask(), captures);
+  for (Value tensor : {attention.getQueryOffsets(), attention.getKeyOffsets(),
+                       attention.getLengths(), attention.getTable()})
+    if (tensor)
+      captures.insert(tensor);
   llvm::Expected<Frame> frame =
       run(attention->getParentOfType<func::FuncOp>(), arguments,
           Precision::Reference, captures.getArrayRef());

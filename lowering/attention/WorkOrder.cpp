@@ -1,0 +1,136 @@
+#include "lowering/attention/WorkOrder.h"
+
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+using namespace tilefuse;
+
+static BlockGrid measure(TileBuilder &b, const AttentionProblem &problem,
+                         const SweepTiles &tiles, Position rows) {
+  const Sequences &sequences = problem.sequences;
+  BlockGrid grid = {.batch = b.extent(problem.query.view, BatchAxis),
+                    .heads = b.extent(problem.query.view, HeadAxis),
+                    .queryLength = sequences.longest(b, Query),
+                    .keyLength = sequences.longest(b, Key),
+                    .queryBlock = rows == Query ? tiles.rows : tiles.columns,
+                    .keyBlock = rows == Key ? tiles.rows : tiles.columns,
+                    .rows = rows,
+                    .isRagged = sequences.isRagged()};
+  grid.overruns = sequences.overruns(grid.columns());
+  grid.countBlocks(b);
+  return grid;
+}
+
+WorkOrder::WorkOrder(TileBuilder &builder, const AttentionProblem &problem,
+                     const SweepTiles &tiles, Position rows, int64_t dimension)
+    : tiles(tiles), grid(measure(builder, problem, tiles, rows)), b(builder),
+      problem(problem), partColumns(tiles.partOf(dimension)),
+      keyHeads(b.extent(problem.key.view, HeadAxis)),
+      group(b.apply<arith::DivSIOp>(grid.heads, b.max(keyHeads, b.i64(1)))),
+      parts(b.i64(llvm::divideCeilSigned(dimension, partColumns))) {}
+
+std::pair<Value, Value> WorkOrder::divide(Value dividend, Value divisor) {
+  Value quotient = b.apply<arith::DivUIOp>(dividend, divisor);
+  return {quotient, b.sub(dividend, b.mul(quotient, divisor))};
+}
+
+Value WorkOrder::narrow(Value size) {
+  return tile::Chip::of(problem.op).isCpu() ? size
+                                            : b.convert(size, b.getI32Type());
+}
+
+BlockOrder::BlockOrder(TileBuilder &builder, const AttentionProblem &problem,
+                       const SweepTiles &tiles, Position rows,
+                       int64_t dimension, int64_t fewestRows)
+    : WorkOrder(builder, problem, tiles, rows, dimension),
+      fewestRows(fewestRows), ownHeads(rows == Query ? grid.heads : keyHeads) {
+  const Sequences &sequences = problem.sequences;
+  // The slots of all packed sequences count as the blocks of one.
+  bool packed = sequences.isPacked(rows);
+  allHeads = packed ? ownHeads : b.mul(sequences.count(b), ownHeads);
+  blocks =
+      packed ? sequences.countSlots(b, rows, tiles.rows) : grid.blocks(rows);
+  divideIntoSections();
+  items = b.mul(b.mul(allHeads, blocks), parts);
+  if (fewestRows && !packed)
+    items = b.select(b.less(sequences.longest(b, rows), b.i64(fewestRows)),
+                     b.i64(0), items);
+}
+
+/// A section is as many heads as keep what they stream in the cache. Without a
+/// mask all items cost the same, and one head at a time will do.
+void BlockOrder::divideIntoSections() {
+  Value one = b.i64(1);
+  sectionHeads = one;
+  int64_t cacheBytes = tile::Chip::of(problem.op).cacheBytes;
+  if (!problem.mask.empty() && cacheBytes) {
+    int64_t tokenBytes = (problem.key.dimension() + problem.value.dimension()) *
+                         problem.key.type().getElementBytes();
+    bool ownsQueries = grid.rows == Query;
+    Value tokens =
+        ownsQueries ? grid.keyLength : b.mul(grid.queryLength, group);
+    sectionHeads = b.apply<arith::DivSIOp>(
+        b.i64(cacheBytes * 2 / 3 / tokenBytes), b.max(tokens, one));
+    sectionHeads = b.max(sectionHeads, one);
+    if (ownsQueries)
+      sectionHeads = b.mul(sectionHeads, b.max(group, one));
+  }
+  sections = b.max(b.ceilDiv(allHeads, sectionHeads), one);
+  if (sectionHeads != one)
+    sectionHeads = b.ceilDiv(allHeads, sections);
+}
+
+/// Late queries and early keys tend to have the most work. Within a section,
+/// items are sorted by block: from long to short in the last section, so that
+/// the launch ends on short items, and in alternate directions before it. Cost
+/// then changes gently from item to item, which lets a fixed assignment to
+/// workgroups even out.
+WorkItem BlockOrder::locate(Value item) {
+  Type i32 = b.getI32Type();
+  Value one = narrow(b.i64(1));
+  Value heads = narrow(sectionHeads), ranks = narrow(blocks);
+  auto [rest, part] = divide(narrow(item), narrow(parts));
+  auto [section, within] = divide(rest, b.mul(heads, ranks));
+  Value firstHead = b.mul(section, heads);
+  if (!matchPattern(heads, m_One()))
+    heads = b.min(heads, b.sub(narrow(allHeads), firstHead));
+  auto [rank, member] = divide(within, heads);
+  Value descending = b.equal(b.both(b.sub(narrow(sections), section), one),
+                             narrow(b.i64(grid.rows == Query)));
+  Value own = b.select(descending, b.sub(b.sub(ranks, one), rank), rank);
+  auto [batch, head] = divide(b.add(firstHead, member), narrow(ownHeads));
+
+  WorkItem work = {.headsPerKeyHead = b.convert(group, i32)};
+  BlockIndex &block = work.block;
+  block = {b.convert(batch, i32), b.convert(head, i32), b.i32(0), b.i32(0)};
+  block[grid.rows] = b.convert(own, i32);
+  work.keyHead = block.head;
+  if (grid.rows == Query)
+    work.keyHead = divide(block.head, work.headsPerKeyHead).first;
+  else
+    block.head = b.mul(work.keyHead, work.headsPerKeyHead);
+  work.outputColumn = b.mul(b.convert(part, i32), b.i32(partColumns));
+  findSequence(work);
+  return work;
+}
+
+void BlockOrder::findSequence(WorkItem &work) {
+  const Sequences &sequences = problem.sequences;
+  Position rows = grid.rows;
+  if (!sequences.isPacked(rows)) {
+    work.sequence = sequences.get(b, work.block.batch);
+    return;
+  }
+  Value &own = work.block[rows];
+  const Sequence &sequence = work.sequence =
+      sequences.find(b, rows, tiles.rows, own);
+  work.block.batch = sequence.index;
+  own = b.sub(own, sequences.firstSlot(b, sequence, rows, tiles.rows));
+  Value tokens = sequence[rows].tokens;
+  work.exists = b.less(own, b.ceilDiv(tokens, b.i32(tiles.rows)));
+  if (!fewestRows)
+    return;
+  Value isSpare = b.negate(sequences.has(b, sequence.index));
+  work.exists = b.both(work.exists,
+                       b.either(isSpare, b.atMost(b.i32(fewestRows), tokens)));
+}

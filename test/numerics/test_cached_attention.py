@@ -1,0 +1,202 @@
+"""Attention over contiguous and paged caches: decoding, prefill and their mixtures."""
+
+import pytest
+import tilefuse
+import torch
+from graphs import label
+from harness import build, check, launch
+from layouts import FLOATS, bf16, f16, f32, misaligned, token_major
+from ragged_case import SPARE, Ragged
+from variants import additive
+
+LENGTHS = [1, 700, 0, 65, 128]
+# Decoding, an empty slot, speculation, the longest of these, and two chunks of prefill.
+MIXED = ([1, 0, 4, 16, 17, 150], [600, 0, 300, 16, 17, 333])
+SPLIT = "splits = 3"
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("dtype", FLOATS, ids=label)
+@pytest.mark.parametrize("store", ["cache", 16])
+def test_decoding(device, store, dtype):
+    Ragged(1, LENGTHS, store, dtype=dtype, layout=token_major).check(device)
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("store", ["cache", 1, 3, 8, 16, 24, 256])
+def test_mixed_batch(device, store):
+    Ragged(*MIXED, store, dim=128, schedule=SPLIT).check(device)
+
+
+@pytest.mark.parametrize("size", [1, 16, 100])
+def test_page_size_given_at_run_time(device, size):
+    Ragged(*MIXED, size, static_page=False).check(device)
+
+
+@pytest.mark.parametrize("queries", [3, 16, 17, 140])
+def test_equal_numbers_of_queries(device, queries):
+    Ragged(queries, [400, 140, 2], 16, schedule=SPLIT).check(device)
+
+
+@pytest.mark.parametrize(("heads", "key_heads"), [(2, 2), (7, 1), (6, 2), (80, 1)])
+def test_groups_of_heads(device, heads, key_heads):
+    case = Ragged([2, 11], [300, 70], heads=heads, key_heads=key_heads, schedule=SPLIT)
+    case.check(device)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        "plain",
+        "causal_bottom_right",
+        "window",
+        "global_and_window",
+        "window_by_head_and_batch",
+        "key_flags",
+        "documents",
+        "block_sparse",
+        "soft_cap",
+        "alibi",
+        "bias",
+        "relative_positions",
+    ],
+)
+def test_regions_see_logical_positions(device, variant):
+    Ragged(*MIXED, 16, variant, schedule=SPLIT).check(device)
+
+
+def test_sinks(device):
+    Ragged(*MIXED, 16, "window", sinks=True, schedule=SPLIT).check(device)
+
+
+@pytest.mark.parametrize("splits", [1, 2, 40])
+def test_any_number_of_splits(device, splits):
+    Ragged(1, [5200, 130], schedule=f"splits = {splits}").check(device)
+
+
+def test_a_long_lone_sequence(device):
+    Ragged(1, [9000], heads=2, key_heads=1, dim=128).check(device)
+
+
+@pytest.mark.parametrize("dtype", [bf16, f32], ids=label)
+def test_splits_of_huge_scores(device, dtype):
+    lowest = additive(lambda shape, dtype: torch.full(shape, torch.finfo(f32).min))
+    case = Ragged(1, [400], variant=lowest, dtype=dtype, heads=1, key_heads=1, schedule=SPLIT)
+    arguments = case.draw()
+    out, _ = launch(device, case.function, arguments, [(1, 1, 1, 64), (1, 1, 1)])
+    # The bias absorbs every score, so all keys weigh the same.
+    torch.testing.assert_close(out[0, 0, 0], arguments[2][0, 0, :400].float().mean(0).to(dtype))
+
+
+@pytest.mark.parametrize("variant", ["causal", "plain"])
+def test_unused_slots_have_no_effect(device, variant):
+    out, _ = Ragged(1, [32, 64, 96, 48], variant=variant, dtype=f16).check(device)
+    assert out.isfinite().all()
+
+
+@pytest.mark.parametrize(("dim", "v_dim"), [(80, 80), (256, 256), (192, 128), (7, 3)])
+def test_head_dimensions(device, dim, v_dim):
+    Ragged([2, 40], [300, 70], 16, dim=dim, v_dim=v_dim, schedule=SPLIT).check(device)
+
+
+def test_misaligned(device):
+    Ragged([2, 40], [300, 70], 16, layout=misaligned).check(device)
+
+
+def test_latent_decoding_reads_its_values_from_the_keys(device):
+    case = Ragged(1, [300, 70], 64, dim=576, v_dim=512, heads=16, key_heads=1, schedule=SPLIT)
+    source = case.source().replace("%v: !v, ", "")
+    source = source.replace(
+        "%out, %lse ", "%v = fuse.slice %k[:, :, :, :512] : !k -> !v\n%out, %lse ", 1
+    )
+
+    def draw():
+        q, k, _, *rest = case.draw()
+        return [q, k, *rest]
+
+    def formula(q, k, *rest):
+        return case.formula(q, k, k[..., :512], *rest)
+
+    check(device, source, draw, formula, terms=[None, 1.0])
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize(
+    ("dtype", "cache_type", "store", "scales"),
+    [
+        (bf16, torch.float8_e4m3fn, 16, (2,)),
+        (f16, torch.float8_e5m2, "cache", ()),
+        (bf16, torch.float8_e4m3fnuz, 3, None),
+        (f32, torch.float8_e4m3fn, "cache", (2,)),
+    ],
+    ids=str,
+)
+def test_fp8_cache(device, dtype, cache_type, store, scales):
+    case = Ragged(*MIXED, store, dtype=dtype, cache_type=cache_type, scales=scales, dim=128)
+    case.check(device)
+
+
+@pytest.mark.parametrize("store", ["cache", 16])
+def test_deterministic_bits_do_not_depend_on_the_batch(device, store):
+    def run(queries, keys, sequences):
+        case = Ragged(queries, keys, store, deterministic=True)
+        out, lse = case.function(*(value.to(device) for value in case.draw(sequences)))
+        own = slice(SPARE[0], SPARE[0] + queries[0])
+        return out[:, :, own].cpu(), lse[:, :, own].cpu()
+
+    for first in [2, 30]:
+        queries, keys = [first, 1, 90, *[1] * 40], [1500, 2500, 100, *[10] * 40]
+        sequences = Ragged(queries, keys).sequences()
+        alone = run(queries[:1], keys[:1], [side[:1] for side in sequences])
+        for got, expected in zip(run(queries, keys, sequences), alone, strict=True):
+            assert torch.equal(got, expected)
+
+
+def test_new_lengths_compile_nothing(device):
+    def run(queries, keys):
+        case = Ragged(queries, keys, 16)
+        case.function(*(value.to(device) for value in case.draw()))
+        return tilefuse.stats()["compiles"]
+
+    assert run(1, [20]) == run(1, [900, 3]) == run(40, [41, 77, 50])
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("queries", [1, 20])
+def test_bad_lengths_and_pages_set_the_status_and_stay_inside(device, queries):
+    case = Ragged(queries, [40] * 6, 16)
+    q, k, v, lengths, table = case.draw()
+    function = build(case.source(status=True))
+    shapes = [q.shape, q.shape[:3], [6]]
+    good = launch(device, function, [q, k, v, lengths, table], shapes)
+    assert not good[2].any()
+    lengths[1], lengths[2] = -1, 2**31 - 1
+    table[3, 2], table[4, 0] = k.shape[0], -1
+    out, _, status = launch(device, function, [q, k, v, lengths, table], shapes)
+    assert status.tolist() == [0, 1, 1, 2, 2, 0]
+    assert torch.equal(out[[0, 5]], good[0][[0, 5]])
+    assert out[[1, 3, 4]].isfinite().all()
+
+
+def test_a_page_beyond_32_bits(device):
+    case = Ragged([1, 20], [30, 20], 16, heads=2, key_heads=1)
+    q, k, v, offsets, lengths, table = (value.to(device) for value in case.draw())
+    expected = case.function(q, k, v, offsets, lengths, table)
+    # Only the pages are touched, so the host needs no memory for the gaps.
+    stride = 2**31 // (len(k) - 2) // 64 * 64
+    storage = torch.empty(stride * len(k), dtype=bf16, device=device)
+    far = [storage.as_strided(k.shape, (stride, *k.stride()[1:]), 1024 * i) for i in range(2)]
+    order = torch.arange(len(k), device=device).roll(len(k) - 1 - table[0, 0].item())
+    for target, source in zip(far, (k, v), strict=True):
+        target.copy_(source[order])
+    moved = order.argsort().int()[table.clamp(max=len(k) - 1).long()]
+    assert moved[0, 0].item() * stride >= 2**31
+    for got, wanted in zip(case.function(q, *far, offsets, lengths, moved), expected, strict=True):
+        assert torch.equal(got, wanted)
+
+
+def test_a_cache_has_no_gradient():
+    case = Ragged(1, [5])
+    q, *rest = case.draw()
+    with pytest.raises(tilefuse.CompileError, match="cannot be differentiated over a cache"):
+        case.function(q.requires_grad_(), *rest)

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn import functional
 
 from ._errors import ArgumentError
 from ._generated import constant_result
 from ._norm_graph import Recipe, norm_function
 from ._random import draw_seed
+from ._shortcut import remember, try_norm
 
 _MOST_AXES = 8
 _RECIPES = {op: Recipe(op) for op in ("layer_norm", "rms_norm")}
@@ -69,6 +71,10 @@ def normalize(
     input_bias: Tensor | None = None,
 ) -> Any:
     """The norm of `dropout(input + input_bias) + residual`, and that sum if the recipe says so."""
+    is_simple = residual is None and dropout is None and input_bias is None
+    is_simple = is_simple and not recipe.returns_sum and not is_dynamo_compiling()
+    if is_simple and (result := try_norm(recipe, input, shape, weight, bias, eps)) is not None:
+        return result
     row = tuple(map(operator.index, shape))
     rank = input.ndim
     if type(input) is not Tensor and hasattr(input, "placements"):
@@ -105,7 +111,7 @@ def normalize(
     if recipe.op != "add":
         arguments.append(eps)
     drops = dropout is not None
-    return norm_function(
+    function = norm_function(
         rank,
         row,
         input.dtype,
@@ -115,7 +121,10 @@ def normalize(
         weight_type,
         bias_type,
         *recipe,
-    )(*arguments)
+    )
+    if is_simple:
+        remember(function, recipe, input, row, weight_type, bias_type)
+    return function(*arguments)
 
 
 def _normalize_flat(

@@ -11,7 +11,12 @@ from ._errors import Error
 from ._framework import Framework
 from ._signature import Signature
 
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+
+
+def is_watched() -> bool:
+    """Whether something in PyTorch is waiting to see each operator."""
+    return bool(_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
 
 
 def copy_results(
@@ -83,14 +88,9 @@ class Torch(Framework):
     def _is_plain(self, like: torch.Tensor, arguments: tuple[Any, ...]) -> bool:
         """Whether the tensors have data, and nothing in PyTorch is waiting to see the call."""
         for position in self.signature.tensor_positions:
-            if type(arguments[position]) not in _PLAIN_TYPES:
+            if type(arguments[position]) not in PLAIN_TYPES:
                 return False
-        return not (
-            like.is_meta
-            or _len_torch_dispatch_stack()
-            or _are_functorch_transforms_active()
-            or _is_tracing()
-        )
+        return not (like.is_meta or is_watched())
 
     def needs_gradients(self, arguments: tuple[Any, ...]) -> bool:
         for position in self.signature.tensor_positions:

@@ -118,28 +118,66 @@ const Partition::DirectResult *Partition::findDirectResult(Value value) const {
   return found == directResults.end() ? nullptr : &found->second;
 }
 
-/// Lets attention write a result of the function, if only transpositions and
-/// merging reshapes lie between them.
-bool Partition::writeDirectly(Value returned, unsigned index) {
-  SmallVector<Operation *> chain;
-  Value source = returned;
-  while (isa_and_nonnull<fuse::TransposeOp, fuse::ReshapeOp>(
-      source.getDefiningOp()))
-    source = chain.emplace_back(source.getDefiningOp())->getOperand(0);
-  if (!isAttention(source.getDefiningOp()) || directResults.contains(source))
+/// Where the element at `position` of a rearranging op's operand ends up.
+static PartialPosition moveThrough(IndexMaps &maps, OpOperand &operand,
+                                   PartialPosition position) {
+  auto concat = dyn_cast<fuse::ConcatOp>(operand.getOwner());
+  if (!concat)
+    return maps.pushForward(operand, position);
+  std::optional<Index> &index = position[concat.getAxis()];
+  for (Value earlier :
+       concat.getInputs().take_front(operand.getOperandNumber()))
+    if (index)
+      index = *index + Index::at(maps.getShape(earlier)[concat.getAxis()]);
+  return position;
+}
+
+/// Finds where in `returned` each result of attention lies that `value` is made
+/// of. `way` leads from `returned` to `value`. False if it has any other part.
+static bool findParts(IndexMaps &maps, Value returned, Value value,
+                      SmallVector<OpOperand *> way,
+                      llvm::MapVector<Value, Alias> &parts) {
+  for (Operation *op = value.getDefiningOp();
+       isa_and_nonnull<fuse::TransposeOp, fuse::ReshapeOp>(op);
+       op = value.getDefiningOp())
+    value = way.emplace_back(&op->getOpOperand(0))->get();
+  if (auto concat = value.getDefiningOp<fuse::ConcatOp>()) {
+    return way.size() < maxDetour &&
+           llvm::all_of(
+               concat->getOpOperands(),
+               [&](OpOperand &input) {
+                 SmallVector<OpOperand *> further = way;
+                 further.push_back(&input);
+                 return findParts(maps, returned, input.get(), further, parts);
+               });
+  }
+  if (!isAttention(value.getDefiningOp()))
     return false;
 
-  Alias alias = {returned, maps.space.makePosition(maps.getShape(source))};
+  Alias alias = {returned, maps.space.makePosition(maps.getShape(value))};
   PartialPosition position(alias.own.begin(), alias.own.end());
-  for (Operation *op : llvm::reverse(chain))
-    position = maps.pushForward(op->getOpOperand(0), position);
+  for (OpOperand *operand : llvm::reverse(way))
+    position = moveThrough(maps, *operand, std::move(position));
   for (const std::optional<Index> &known : position) {
     if (!known)
       return false;
     alias.position.push_back(*known);
   }
-  directResults[source] = {index, alias};
-  requireInMemory(source);
+  return parts.insert({value, alias}).second;
+}
+
+/// Lets attention write a result of the function, if only transpositions,
+/// merging reshapes and concatenations lie between them.
+bool Partition::writeDirectly(Value returned, unsigned index) {
+  llvm::MapVector<Value, Alias> parts;
+  if (!findParts(maps, returned, returned, {}, parts) ||
+      llvm::any_of(parts.keys(),
+                   [&](Value part) { return directResults.contains(part); }))
+    return false;
+  for (auto &[part, alias] : parts) {
+    directResults[part] = {index, alias};
+    requireInMemory(part);
+  }
   return true;
 }
 

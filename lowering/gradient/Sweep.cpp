@@ -3,7 +3,10 @@
 #include "dialect/fuse/Graph.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 #include "mlir/Transforms/RegionUtils.h"
+
+#include <map>
 
 using namespace mlir;
 using namespace tilefuse;
@@ -56,9 +59,50 @@ void Sweep::add(Value value, Value contribution) {
     contributions[value].push_back(contribution);
 }
 
+static bool isZeros(Value value) {
+  auto broadcast = value.getDefiningOp<fuse::BroadcastOp>();
+  return broadcast && matchPattern(broadcast.getSource(), m_PosZeroFloat());
+}
+
+/// The gradient of a slice is padded with zeros. If such terms have one type
+/// and divide an axis among them, as those of packed Q, K and V do, their sum
+/// is a concatenation, which attention can write in place. Null otherwise.
+static Value joinRanges(GraphBuilder &builder, ArrayRef<Value> terms) {
+  auto first = terms.front().getDefiningOp<fuse::ConcatOp>();
+  if (!first || first.getType().isDynamicDim(first.getAxis()))
+    return {};
+  auto axis = static_cast<int64_t>(first.getAxis());
+  std::multimap<int64_t, Value> ranges;
+  for (Value term : terms) {
+    auto padded = term.getDefiningOp<fuse::ConcatOp>();
+    if (!padded || padded.getAxis() != first.getAxis() ||
+        padded.getType() != first.getType())
+      return {};
+    int64_t start = 0;
+    for (Value part : padded.getInputs()) {
+      if (!isZeros(part))
+        ranges.emplace(start, part);
+      start += fuse::getShape(part)[axis];
+    }
+  }
+  int64_t end = 0;
+  for (auto [start, part] : ranges) {
+    if (start != end)
+      return {};
+    end += fuse::getShape(part)[axis];
+  }
+  if (end == 0 || end != first.getType().getDimSize(axis))
+    return {};
+  Value joined =
+      builder.concat(llvm::to_vector(llvm::make_second_range(ranges)), axis);
+  return joined.getType() == first.getType() ? joined : Value();
+}
+
 Value Sweep::sum(ArrayRef<Value> terms) {
   if (terms.size() <= 1)
     return terms.empty() ? Value() : terms.front();
+  if (Value joined = joinRanges(builder, terms))
+    return joined;
   Type working = fuse::getWorkingType(ValueRange(terms));
   Term total(builder, builder.convert(terms.front(), working));
   for (Value term : terms.drop_front())

@@ -32,6 +32,19 @@ def test_reports_ratios_and_survives_a_wrong_schedule(tmp_path):
         assert "nonsense" in wrong["failure"]
 
 
+def test_each_kind_of_case_passes_its_check(tmp_path):
+    names = "norms-backward dropout-norms fp8-norms layer calls"
+    names += " decoding paged-decoding fp8-decoding packed packed-backward"
+    suites = [f"host-{name}" for name in names.split()]
+    chosen = "add_rms_norm 32x4096 bf16|fp8-norms.* 32x|layer: |calls: |decoding: 2x|packed"
+    report = tmp_path / "report.json"
+    options = ["--suite", *suites, "--case", chosen, "--turns", "1", "--json", report]
+    process = run("-m", "tools.benchmark", *options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert "failed" not in process.stdout
+    assert {case["suite"] for case in json.loads(report.read_text())["cases"]} == set(suites)
+
+
 def test_survives_peers_that_crash_hang_or_are_wrong():
     script = """
 import os, sys, time
@@ -60,7 +73,8 @@ def test_every_case_has_a_valid_graph():
 import tilefuse
 from tools.benchmark import __main__
 
-print(*{tilefuse.compile(case.source("")).f.name for case in __main__.list_cases()})
+cases = [case for case in __main__.list_cases() if hasattr(case, "source")]
+print(*{tilefuse.compile(case.source("")).f.name for case in cases})
 """
     process = run("-c", script)
     assert process.stdout == "f\n", process.stderr

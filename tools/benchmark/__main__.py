@@ -15,8 +15,10 @@ import torch
 from . import report
 from .attention import attention_cases
 from .case import Case
+from .layers import layer_cases
 from .measure import OURS, Measured, Settings
 from .norms import norm_cases
+from .serving import serving_cases
 from .supervisor import Supervisor
 
 
@@ -25,7 +27,8 @@ def list_cases() -> list[Case]:
         case
         for device in ("cuda", "cpu")
         for backward in (False, True)
-        for case in (*norm_cases(device, backward), *attention_cases(device, backward))
+        for cases in (norm_cases, attention_cases, serving_cases, layer_cases)
+        for case in cases(device, backward)
     ]
 
 

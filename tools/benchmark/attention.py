@@ -9,7 +9,16 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .case import DETERMINISTIC, DTYPES, Case, Contender, Inputs, compile_afresh, row_error
+from .case import (
+    DETERMINISTIC,
+    DTYPES,
+    Case,
+    Contender,
+    GraphCase,
+    Inputs,
+    compile_afresh,
+    row_error,
+)
 from .variants import CAUSAL, NONE, VARIANTS, Variant
 
 GPU_SHAPES = [
@@ -43,7 +52,7 @@ POOLED_ROWS = 8
 
 
 @dataclass(frozen=True)
-class Attention(Case):
+class Attention(GraphCase):
     shape: tuple[int, int, int, int]
     variant: Variant
 

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+import tilefuse
 import torch
 
 Inputs: TypeAlias = tuple[torch.Tensor, ...]
@@ -13,6 +14,7 @@ Contender: TypeAlias = Callable[..., Results]
 Call: TypeAlias = Callable[[], tuple[torch.Tensor, ...]]
 
 DTYPES = {"cuda": [torch.bfloat16], "cpu": [torch.float32, torch.bfloat16]}
+DROPOUT = 0.1
 COPY = "copy"
 # tilefuse itself, in PyTorch's deterministic mode.
 DETERMINISTIC = "deterministic"
@@ -66,24 +68,33 @@ class Case(ABC):
     def is_in_mean(self) -> bool:
         return True
 
+    @property
+    def clock(self) -> Literal["graph", "stream", "host"]:
+        """What is timed on a GPU: a CUDA graph's replay, plain calls, or only enqueueing them."""
+        return "graph"
+
     @abstractmethod
-    def source(self, attributes: str) -> str:
-        """A graph with the function `@f`, which carries `attributes`."""
+    def build(self, attributes: str, inputs: Inputs) -> Contender:
+        """Compiles tilefuse's contender. `attributes` may hold a schedule."""
 
     @abstractmethod
     def draw(self) -> Inputs:
-        """Random arguments for the graph, then for a backward case its result's gradient."""
+        """Random arguments for the graph, then for a backward case its results' gradients."""
 
     @property
-    @abstractmethod
     def differentiated(self) -> int:
         """How many of the first arguments get a gradient in a backward case."""
+        return 1
+
+    @property
+    def result_count(self) -> int:
+        return 1
 
     def arguments(self, inputs: Inputs) -> Inputs:
         if not self.backward:
             return inputs
         leaves = (tensor.detach().requires_grad_() for tensor in inputs[: self.differentiated])
-        return (*leaves, *inputs[self.differentiated : -1])
+        return (*leaves, *inputs[self.differentiated : -self.result_count])
 
     def bind(self, contender: Contender, inputs: Inputs) -> Call:
         """The work to time. A backward case runs its forward pass here, once."""
@@ -91,7 +102,8 @@ class Case(ABC):
         if not self.backward:
             return lambda: as_tuple(contender(*arguments))
         result, leaves = contender(*arguments), arguments[: self.differentiated]
-        return lambda: torch.autograd.grad(result, leaves, inputs[-1], retain_graph=True)
+        incoming = inputs[-self.result_count :]
+        return lambda: torch.autograd.grad(result, leaves, incoming, retain_graph=True)
 
     @abstractmethod
     def peer(self, name: str) -> Contender:
@@ -105,8 +117,31 @@ class Case(ABC):
         return torch.randn(shape, dtype=self.dtype, device=self.device)
 
 
+@dataclass(frozen=True)
+class GraphCase(Case):
+    @abstractmethod
+    def source(self, attributes: str) -> str:
+        """A graph with the function `@f`, which carries `attributes`."""
+
+    def build(self, attributes: str, inputs: Inputs) -> Contender:
+        function = tilefuse.compile(self.source(attributes)).f
+        function.prepare(*self.arguments(inputs))
+        return function
+
+
 def as_tuple(results: Results) -> tuple[torch.Tensor, ...]:
     return results if isinstance(results, tuple) else (results,)
+
+
+def bind_step(contender: Contender, leaves: Inputs, incoming: Inputs) -> Call:
+    """Both passes. Gives the results, and then the gradients."""
+
+    def step() -> tuple[torch.Tensor, ...]:
+        results = as_tuple(contender(*leaves))
+        gradients = torch.autograd.grad(results, leaves, incoming)
+        return (*(result.detach() for result in results), *gradients)
+
+    return step
 
 
 def compile_afresh(function: Callable[..., Any]) -> Contender:
@@ -122,3 +157,8 @@ def compile_afresh(function: Callable[..., Any]) -> Contender:
 def row_error(actual: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
     """The largest relative error of a row, or NaN if there is one."""
     return torch.max((actual - reference).norm(dim=-1) / reference.norm(dim=-1))
+
+
+def largest_error(results: Sequence[torch.Tensor], references: Sequence[torch.Tensor]) -> float:
+    errors = [row_error(*pair) for pair in zip(results, references, strict=True)]
+    return torch.stack(errors).max().item()

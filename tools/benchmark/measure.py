@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-import tilefuse
 import torch
 
 from .case import (
@@ -24,7 +23,7 @@ from .case import (
     Results,
     as_tuple,
 )
-from .timing import GraphRotation, HostRotation, Rotation
+from .timing import GPU_ROTATIONS, HostRotation, Rotation
 
 OURS = "tilefuse"
 # The largest relative error of a row. Rounding to bfloat16 alone gives about 0.002.
@@ -70,9 +69,7 @@ def summarise(error: BaseException) -> str:
 def build(case: Case, name: str, inputs: Inputs) -> Contender:
     """Compiles tilefuse's contender. Any name but OURS is a schedule."""
     attributes = "" if name == OURS else f"attributes {{tile.schedule = #tile.schedule<{name}>}}"
-    function = tilefuse.compile(case.source(attributes)).f
-    function.prepare(*case.arguments(inputs))
-    return function
+    return case.build(attributes, inputs)
 
 
 def binder(case: Case, name: str, sample: Inputs) -> Callable[[Inputs], Call]:
@@ -147,7 +144,7 @@ def measure(case: Case, settings: Settings, failed: Outcomes, announce: Announce
             bind = binder(case, name, inputs[0])
             announce(name, name in peers or case.device == "cpu")
             calls = [bind(each) for each in inputs]
-            rotation = (GraphRotation if case.device == "cuda" else HostRotation)(calls)
+            rotation = (GPU_ROTATIONS[case.clock] if case.device == "cuda" else HostRotation)(calls)
             if name != COPY:
                 announce(name, True)
                 outcome.error = case.error(inputs[-1], rotation.results[len(inputs) - 1])

@@ -12,9 +12,25 @@ from .case import Call
 # A graph is made about this long, so that the gap between two replays does not count.
 GRAPH_SECONDS = 2e-3
 MOST_PASSES = 32
+STREAM_PASSES = 5
+# Few enough launches that the driver's queue never fills.
+ENQUEUED_PASSES = 100
 HOST_TURN_SECONDS = 0.03
 # Long enough for the other contender's idle threads to stop spinning.
 HOST_PAUSE_SECONDS = 0.02
+
+
+def time_on_stream(enqueue: Callable[[], None], calls: int) -> Callable[[], float]:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    enqueue()
+    end.record()
+
+    def finish() -> float:
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3 / calls
+
+    return finish
 
 
 class Rotation(ABC):
@@ -61,16 +77,44 @@ class GraphRotation(Rotation):
                 self.run_pass()
 
     def take_turn(self) -> Callable[[], float]:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        self.graph.replay()
-        end.record()
+        return time_on_stream(self.graph.replay, self.captured_calls)
 
-        def finish() -> float:
-            end.synchronize()
-            return float(start.elapsed_time(end)) / 1e3 / self.captured_calls
 
-        return finish
+class StreamRotation(Rotation):
+    """Plain calls, as in a training loop, so a host that cannot keep up counts too."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        super().__init__(calls)
+        self.run_pass()
+
+    def take_turn(self) -> Callable[[], float]:
+        def run() -> None:
+            for _ in range(STREAM_PASSES):
+                self.run_pass()
+
+        # Without this, the host could get ahead while another contender's kernels still run.
+        torch.cuda.synchronize()
+        self.run_pass()
+        return time_on_stream(run, STREAM_PASSES * len(self.calls))
+
+
+class EnqueueRotation(StreamRotation):
+    """The host's time for calls that do not wait for the GPU."""
+
+    def take_turn(self) -> Callable[[], float]:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(ENQUEUED_PASSES):
+            self.run_pass()
+        seconds = (time.perf_counter() - start) / ENQUEUED_PASSES / len(self.calls)
+        return lambda: seconds
+
+
+GPU_ROTATIONS: dict[str, Callable[[Sequence[Call]], Rotation]] = {
+    "graph": GraphRotation,
+    "stream": StreamRotation,
+    "host": EnqueueRotation,
+}
 
 
 class HostRotation(Rotation):

@@ -10,6 +10,7 @@ from datetime import timedelta
 import tilefuse
 import torch
 from comparing import assert_near, randomized
+from tilefuse.compat import deepspeed
 from torch import distributed, nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -113,6 +114,24 @@ def check_dropout(mesh):
         masks = [None] * mesh.size()
         distributed.all_gather_object(masks, str(local.bool().tolist()))
         assert len(set(masks)) == (mesh.size() if placement.is_shard() else 1)
+
+
+def check_deepspeed_model_parallel(mesh):
+    def make(*group):
+        config = deepspeed.DeepSpeedInferenceConfig(32, 48, 4, mp_size=mesh.size() if group else 1)
+        return deepspeed.DeepSpeedTransformerInference(config, *group)
+
+    def share(name, value):
+        if "qkv" in name:
+            value = value.unflatten(-1, (3, -1)).chunk(mesh.size(), -1)[mesh.get_rank()]
+            return value.flatten(-2)
+        axis = -1 if "inter" in name else 0 if value.ndim == 2 else None
+        return value if axis is None else value.chunk(mesh.size(), axis)[mesh.get_rank()]
+
+    torch.manual_seed(0)
+    alone, split, x = randomized(make()), make(mesh.get_group()), torch.randn(2, 5, 32)
+    split.load_state_dict({name: share(name, it) for name, it in alone.state_dict().items()})
+    assert_near(split(x)[:1], alone(x)[:1])
 
 
 def run_rank(rank, count, folder):

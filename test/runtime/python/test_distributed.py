@@ -14,5 +14,5 @@ def test_ranks_agree_with_one_process(count, tmp_path):
     command = [sys.executable, Path(__file__).with_name("ranks.py"), str(count), tmp_path]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     output = subprocess.check_output(command, text=True, env=environment)
-    names = "ddp fsdp2 sequence_parallel other_placements dropout"
+    names = "ddp fsdp2 sequence_parallel other_placements dropout deepspeed_model_parallel"
     assert output.split() == [f"check_{name}" for name in names.split()]

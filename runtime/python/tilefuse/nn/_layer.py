@@ -55,8 +55,22 @@ def check_heads(name: str, hidden_size: int, heads: int) -> None:
         )
 
 
-def _check_mask(mask: Tensor, scores: tuple[int, ...]) -> Tensor:
-    """Gives it four axes. A kernel would read zeros past the end of one that is too short."""
+def check_input(input: Tensor, hidden: int) -> None:
+    if input.ndim != 3 or input.shape[2] != hidden:
+        raise ArgumentError(
+            f"input: expected shape [batch, length, {hidden}], got {list(input.shape)}"
+        )
+    if not (input.is_cuda or input.is_cpu or input.is_meta):
+        raise ArgumentError(f"input: tilefuse has no attention for '{input.device.type}'")
+
+
+def describe_mask(
+    mask: Tensor | None, scores: tuple[int, ...]
+) -> tuple[list[Tensor], torch.dtype | None, tuple[bool, ...]]:
+    """The mask with four axes if there is one, its type, and the axes along which it varies."""
+    if mask is None:
+        return [], None, ()
+    # A kernel would read zeros past the end of a mask that is too short.
     if mask.dtype != torch.bool and not mask.is_floating_point():
         raise ArgumentError(f"mask: expected booleans, or floats to add, got {mask.dtype}")
     if mask.ndim > 4 or any(
@@ -67,29 +81,24 @@ def _check_mask(mask: Tensor, scores: tuple[int, ...]) -> Tensor:
             f"mask: expected a shape that broadcasts to [batch, heads, queries, keys] = "
             f"{list(scores)}, got {list(mask.shape)}"
         )
-    return mask[(None,) * (4 - mask.ndim)]
+    mask = mask[(None,) * (4 - mask.ndim)]
+    # Only a branch makes Dynamo decide a symbolic comparison.
+    return [mask], mask.dtype, tuple([True if size != 1 else False for size in mask.shape])  # noqa: SIM210
 
 
 def _attend(qkv: Tensor, mask: Tensor | None, options: Options, seed: Tensor | None) -> Tensor:
     batch, length, packed_heads, dimension = qkv.shape
     heads = operator.index(packed_heads // 3)
-    arguments: list[Any] = [qkv]
-    if options.attention_dropout:
-        arguments += [options.attention_dropout, seed]
-    varies: tuple[bool, ...]
-    drops, mask_type, varies = len(arguments) > 1, None, ()
-    if mask is not None:
-        mask = _check_mask(mask, (batch, heads, length, length))
-        mask_type, varies = mask.dtype, tuple([False if size == 1 else True for size in mask.shape])  # noqa: SIM211
-        arguments.append(mask)
-    causal = bool(options.causal)
-    context: Tensor = attention_function(
-        heads, operator.index(dimension), qkv.dtype, causal, drops, mask_type, varies
-    )(*arguments)
-    return context
+    dropout = [options.attention_dropout, seed] if options.attention_dropout else []
+    masks, mask_type, varies = describe_mask(mask, (batch, heads, length, length))
+    flags = bool(options.causal), bool(dropout)
+    attend = attention_function(
+        heads, operator.index(dimension), qkv.dtype, *flags, mask_type, varies
+    )
+    return cast(Tensor, attend(qkv, *dropout, *masks))
 
 
-def _activate_and_project(x: Tensor, bias: Tensor | None, weight: Tensor, name: str) -> Tensor:
+def activate_and_project(x: Tensor, bias: Tensor | None, weight: Tensor, name: str) -> Tensor:
     width = operator.index(x.shape[1])
     if bias is None:
         return linear(activation_function(name, width, x.dtype, None)(x), weight)
@@ -105,12 +114,7 @@ def run_layer(
 ) -> Tensor:
     """`attend` goes from [batch, length, 3 * heads, dimension] to [batch, length, heads, ...]."""
     hidden = weights.qkv.weight.shape[1]
-    if input.ndim != 3 or input.shape[2] != hidden:
-        raise ArgumentError(
-            f"input: expected shape [batch, length, {hidden}], got {list(input.shape)}"
-        )
-    if not (input.is_cuda or input.is_cpu or input.is_meta):
-        raise ArgumentError(f"input: tilefuse has no attention for '{input.device.type}'")
+    check_input(input, hidden)
     batch, length, _ = input.shape
     seed = draw_seed(input.device) if options.dropout or options.attention_dropout else None
 
@@ -147,9 +151,9 @@ def run_layer(
 
     mlp = linear(x, weights.up.weight), weights.up.bias, weights.down.weight, options.activation
     if options.recomputes_activation and torch.is_grad_enabled():
-        x = checkpoint(_activate_and_project, *mlp, use_reentrant=False, preserve_rng_state=False)
+        x = checkpoint(activate_and_project, *mlp, use_reentrant=False, preserve_rng_state=False)
     else:
-        x = _activate_and_project(*mlp)
+        x = activate_and_project(*mlp)
 
     # Rows get their batch back first, so that the layer's result is no view.
     before = residual.view(input.shape), dropout(2), weights.down.bias

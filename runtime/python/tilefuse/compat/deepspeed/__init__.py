@@ -1,5 +1,11 @@
 """The transformer layers of `deepspeed.ops.transformer`."""
 
+from ._inference import DeepSpeedInferenceConfig, DeepSpeedTransformerInference
 from ._training import DeepSpeedTransformerConfig, DeepSpeedTransformerLayer
 
-__all__ = ["DeepSpeedTransformerConfig", "DeepSpeedTransformerLayer"]
+__all__ = [
+    "DeepSpeedInferenceConfig",
+    "DeepSpeedTransformerConfig",
+    "DeepSpeedTransformerInference",
+    "DeepSpeedTransformerLayer",
+]

@@ -1,13 +1,10 @@
 """DeepSpeed's layer for training."""
 
 import functools
-import json
 import math
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,8 +13,7 @@ from torch.nn import Parameter
 from ..._errors import ArgumentError
 from ..._norms import check_probability
 from ...nn._layer import Affine, Options, Weights, check_heads, run_layer
-
-_Self = TypeVar("_Self", bound="Config")
+from ._config import Config, refuse_ignored
 
 # Each parameter's name less its last letter, and its label in `grads`.
 _LABELS = {
@@ -28,26 +24,6 @@ _LABELS = {
     "output_": "out",
     "norm_": "norm",
 }
-
-
-class Config:
-    hidden_size: int
-    intermediate_size: int
-
-    def __post_init__(self) -> None:
-        if self.intermediate_size <= 0:
-            self.intermediate_size = 4 * self.hidden_size
-
-    @classmethod
-    def from_dict(cls: type[_Self], json_object: Mapping[str, Any]) -> _Self:
-        config = cls()
-        vars(config).update(json_object)
-        config.__post_init__()
-        return config
-
-    @classmethod
-    def from_json_file(cls: type[_Self], json_file: str | os.PathLike[str]) -> _Self:
-        return cls.from_dict(json.loads(Path(json_file).read_bytes()))
 
 
 @dataclass(eq=False)
@@ -78,8 +54,6 @@ class DeepSpeedTransformerConfig(Config):
     stochastic_mode: bool = False
     return_tuple: bool = False
     training: bool = True
-
-    layer_id = -1
 
 
 def _note_gradient(grads: list[Any], label: str, first_row: int, gradient: Tensor) -> None:
@@ -172,17 +146,14 @@ class DeepSpeedTransformerLayer(torch.nn.Module):
         grads: list[Any] | None = None,
     ) -> Tensor | tuple[Tensor]:
         """`attention_mask` is added to the scores: [batch, 1, 1, length] or [batch, length]."""
-        unsupported = {
-            "head_mask": head_mask,
-            "layer_head_mask": layer_head_mask,
-            "encoder_hidden_states": encoder_hidden_states,
-            "encoder_attention_mask": encoder_attention_mask,
-            "past_key_value": past_key_value,
-            "output_attentions": output_attentions or None,
-        }
-        for name, value in unsupported.items():
-            if value is not None:
-                raise ArgumentError(f"{name} is refused, since DeepSpeed's layer would ignore it")
+        refuse_ignored(
+            head_mask=head_mask,
+            layer_head_mask=layer_head_mask,
+            encoder_hidden_states=encoder_hidden_states,
+            encoder_attention_mask=encoder_attention_mask,
+            past_key_value=past_key_value,
+            output_attentions=output_attentions,
+        )
         if attention_mask is not None and attention_mask.ndim == 2:
             attention_mask = attention_mask[:, None, None]
         if grads is not None:

@@ -21,7 +21,7 @@ static LogicalResult verifyAttentionInput(AttentionOp op, StringRef role,
            << role << " with the axes [batch, heads, length, dimension], but "
            << "has " << tensor.getType();
   Type element = getElementTypeOrSelf(op.getKey());
-  if (tensor == op.getQuery() || !isFloat8(element))
+  if (role == "query" || !isFloat8(element))
     element = getElementTypeOrSelf(op.getQuery());
   if (getElementTypeOrSelf(tensor) != element)
     return op.emitOpError("needs a ")

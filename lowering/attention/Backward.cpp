@@ -123,7 +123,7 @@ GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
     tiles->schedule.turns = std::nullopt;
 
   BlockOrder order(b, problem, *tiles, task.rows,
-                   traits.outputs.empty() ? 1 : traits.outputs.front());
+                   traits.outputs.empty() ? 1 : traits.outputs.front(), name);
   Sweep sweep(b, problem, order, name,
               "attention's gradient for " + llvm::join(gradients, " and "));
   GradientKernel(b, op, problem, terms, accumulators, task, sweep)

@@ -38,7 +38,7 @@ DecodingOrder::DecodingOrder(TileBuilder &builder,
       deterministic(deterministic), sequences(problem.sequences.count(b)),
       tokens(b.min(grid.queryLength, b.i64(mostDecodedTokens))),
       rowBlocks(b.ceilDiv(b.mul(tokens, group), b.i64(tiles.rows))) {
-  grid.mixesHeads = true;
+  grid.isRagged = grid.mixesHeads = true;
   Value rows = b.mul(b.mul(sequences, grid.heads), tokens), capacity;
   if (deterministic || tiles.schedule.splits) {
     splits = b.i64(tiles.schedule.splits.value_or(mostFixedSplits));
@@ -145,7 +145,9 @@ WorkItem DecodingOrder::locate(Value item) {
 void DecodingOrder::storePart(Sweep &sweep, const OnlineSoftmax::Part &part) {
   const WorkItem &work = sweep.item;
   Runs runs = sweep.runs(work.block);
-  Value token = b.sub(runs[Query].positions, work.sequence.cached);
+  Value token = runs[Query].positions;
+  if (work.sequence.cached)
+    token = b.sub(token, work.sequence.cached);
   auto store = [&](Value tile, Value view, Value column, int64_t dim) {
     tile::StoreOp::create(b, tile, view,
                           Values{work.sequence.index, runs[Head].positions,

@@ -131,9 +131,12 @@ LogicalResult appendDecoding(TileBuilder &b, fuse::AttentionOp op,
 LogicalResult tilefuse::lowerForward(TileBuilder &b, fuse::AttentionOp op,
                                      const AttentionProblem &problem,
                                      StringRef name) {
-  // With a cache, each sequence goes to the kernel that suits its own queries.
-  int64_t decoded = problem.sequences.isCached() ? mostDecodedTokens : 0;
   int64_t queries = problem.query.type().getShape()[LengthAxis];
+  bool isStep = queries == 1 && !problem.sequences.isRagged() &&
+                !problem.view(op.getStatistics());
+  // With a cache, each sequence goes to the kernel that suits its own queries.
+  int64_t decoded =
+      problem.sequences.isCached() || isStep ? mostDecodedTokens : 0;
   bool mayDiffer =
       ShapedType::isDynamic(queries) || problem.sequences.isPacked(Query);
   if (decoded && (mayDiffer || queries <= decoded)) {
@@ -145,7 +148,7 @@ LogicalResult tilefuse::lowerForward(TileBuilder &b, fuse::AttentionOp op,
   FailureOr<SweepTiles> tiles = chooseTiles(problem, /*isDecoding=*/false);
   if (failed(tiles))
     return failure();
-  BlockOrder order(b, problem, *tiles, Query, problem.value.dimension(),
+  BlockOrder order(b, problem, *tiles, Query, problem.value.dimension(), name,
                    decoded ? decoded + 1 : 0);
   ForwardKernel(b, op, problem, order, name, "attention").storeResults();
   return success();

@@ -49,10 +49,9 @@ RowTerms::RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
     coordinate = b.convert(coordinate, b.getI32Type());
   Value target = b.mul(index[2], b.i32(groupSize)), first = target;
   if (sequences.isPacked(Query)) {
-    Sequence sequence = sequences.find(b, Query, groupSize, index[2]);
-    Value own =
-        b.sub(index[2], sequences.firstSlot(b, sequence, Query, groupSize));
-    first = b.add(sequence.queries.start, b.mul(own, b.i32(groupSize)));
+    auto [sequence, own] = sequences.find(b, Query, groupSize, index[2]);
+    first = b.add(sequences.get(b, sequence).queries.start,
+                  b.mul(own, b.i32(groupSize)));
   }
   fill(op, {Run{index[0]}, Run{index[1]}, Run{first, 0, groupSize}}, target,
        columns);

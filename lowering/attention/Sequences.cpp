@@ -89,8 +89,8 @@ Sequence Sequences::get(TileBuilder &b, Value index) const {
   return sequence;
 }
 
-Sequence Sequences::find(TileBuilder &b, Position axis, int64_t size,
-                         Value slot) const {
+std::pair<Value, Value> Sequences::find(TileBuilder &b, Position axis,
+                                        int64_t size, Value slot) const {
   // The highest of `candidates` sequences, `step` apart, that starts in time.
   auto search = [&](Value first, int64_t step, Value candidates) {
     auto at = [&](Value rank) {
@@ -109,10 +109,7 @@ Sequence Sequences::find(TileBuilder &b, Position axis, int64_t size,
   index =
       search(index, 1, b.min(b.add(b.sub(last, index), b.i32(1)), b.i32(fan)));
 
-  Sequence sequence = get(b, index);
-  Value &others = (axis == Query ? sequence.keys : sequence.queries).tokens;
-  others = b.select(has(b, index), others, b.i32(0));
-  return sequence;
+  return {index, b.sub(slot, slotAt(b, startOf(b, axis, index), index, size))};
 }
 
 int64_t Sequences::keysInOnePage(int64_t block) const {

@@ -66,9 +66,9 @@ public:
   Sequence get(TileBuilder &b, mlir::Value index) const;
   mlir::Value firstSlot(TileBuilder &b, const Sequence &sequence, Position axis,
                         int64_t size) const;
-  /// The sequence that has a slot.
-  Sequence find(TileBuilder &b, Position axis, int64_t size,
-                mlir::Value slot) const;
+  /// The index of the sequence that has a slot, and of that block in it.
+  std::pair<mlir::Value, mlir::Value>
+  find(TileBuilder &b, Position axis, int64_t size, mlir::Value slot) const;
 
   /// Runs of so many keys, counted from the first, never leave their page.
   int64_t keysInOnePage(int64_t block) const;

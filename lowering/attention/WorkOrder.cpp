@@ -41,7 +41,7 @@ Value WorkOrder::narrow(Value size) {
 
 BlockOrder::BlockOrder(TileBuilder &builder, const AttentionProblem &problem,
                        const SweepTiles &tiles, Position rows,
-                       int64_t dimension, int64_t fewestRows)
+                       int64_t dimension, StringRef name, int64_t fewestRows)
     : WorkOrder(builder, problem, tiles, rows, dimension),
       fewestRows(fewestRows), ownHeads(rows == Query ? grid.heads : keyHeads) {
   const Sequences &sequences = problem.sequences;
@@ -50,6 +50,10 @@ BlockOrder::BlockOrder(TileBuilder &builder, const AttentionProblem &problem,
   allHeads = packed ? ownHeads : b.mul(sequences.count(b), ownHeads);
   blocks =
       packed ? sequences.countSlots(b, rows, tiles.rows) : grid.blocks(rows);
+  // A cache, not a block's place, sets its cost. The host deals items out
+  // freely.
+  if (packed && !sequences.isCached() && !tile::Chip::of(problem.op).isCpu())
+    sorted.emplace(b, sequences, rows, tiles.rows, (name + "_order").str());
   divideIntoSections();
   items = b.mul(b.mul(allHeads, blocks), parts);
   if (fewestRows && !packed)
@@ -121,16 +125,18 @@ void BlockOrder::findSequence(WorkItem &work) {
     work.sequence = sequences.get(b, work.block.batch);
     return;
   }
-  Value &own = work.block[rows];
-  const Sequence &sequence = work.sequence =
-      sequences.find(b, rows, tiles.rows, own);
-  work.block.batch = sequence.index;
-  own = b.sub(own, sequences.firstSlot(b, sequence, rows, tiles.rows));
+  Value &index = work.block.batch, &own = work.block[rows];
+  std::tie(index, own) =
+      sorted ? (*sorted)[own] : sequences.find(b, rows, tiles.rows, own);
+  Sequence &sequence = work.sequence = sequences.get(b, index);
+  Value isSpare = b.negate(sequences.has(b, index));
+  Value &others = (rows == Query ? sequence.keys : sequence.queries).tokens;
+  others = b.select(isSpare, b.i32(0), others);
+
   Value tokens = sequence[rows].tokens;
-  work.exists = b.less(own, b.ceilDiv(tokens, b.i32(tiles.rows)));
-  if (!fewestRows)
-    return;
-  Value isSpare = b.negate(sequences.has(b, sequence.index));
-  work.exists = b.both(work.exists,
-                       b.either(isSpare, b.atMost(b.i32(fewestRows), tokens)));
+  work.exists = b.both(b.atMost(b.i32(0), own),
+                       b.less(own, b.ceilDiv(tokens, b.i32(tiles.rows))));
+  if (fewestRows)
+    work.exists = b.both(
+        work.exists, b.either(isSpare, b.atMost(b.i32(fewestRows), tokens)));
 }

@@ -5,6 +5,7 @@
 
 #include "lowering/attention/BlockMask.h"
 #include "lowering/attention/Problem.h"
+#include "lowering/attention/SortedBlocks.h"
 
 namespace tilefuse {
 
@@ -58,7 +59,7 @@ public:
   /// Sequences with fewer than `fewestRows` tokens are left to another kernel.
   BlockOrder(TileBuilder &builder, const AttentionProblem &problem,
              const SweepTiles &tiles, Position rows, int64_t dimension,
-             int64_t fewestRows = 0);
+             llvm::StringRef name, int64_t fewestRows = 0);
   WorkItem locate(mlir::Value item) override;
 
 private:
@@ -66,6 +67,7 @@ private:
   void findSequence(WorkItem &work);
 
   int64_t fewestRows;
+  std::optional<SortedBlocks> sorted;
   /// In the plan: the heads that own rows, in one batch entry and in all.
   mlir::Value ownHeads, allHeads, blocks, sectionHeads, sections;
 };

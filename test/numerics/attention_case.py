@@ -22,6 +22,7 @@ class Attention:
     key_heads: int | None = None
     queries: int = 200
     keys: int | None = None
+    static_queries: bool = False
     lse: bool = True
     scale: float | None = None
     layout: Callable = contiguous
@@ -40,7 +41,13 @@ class Attention:
     def source(self):
         has_scale = self.scale is not None
         return attention_graph(
-            self.variant, self.dtype, self.dim, self.v_dim, lse=self.lse, scale=has_scale
+            self.variant,
+            self.dtype,
+            self.dim,
+            self.v_dim,
+            lse=self.lse,
+            scale=has_scale,
+            queries=self.queries if self.static_queries else None,
         )
 
     @property

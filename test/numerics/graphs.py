@@ -92,22 +92,24 @@ def regions(variant):
     return source
 
 
-def attention_graph(variant, dtype, qk_dim, v_dim, *, lse, scale):
+def attention_graph(variant, dtype, qk_dim, v_dim, *, lse, scale, queries=None):
     """`lse` adds that result, and `scale` that argument, after the captured ones."""
     score_type = torch.promote_types(dtype, torch.float32)
-    arguments = ["%q: !qk", "%k: !qk", "%v: !v", *variant.declarations]
+    arguments = ["%q: !q", "%k: !k", "%v: !v", *variant.declarations]
     arguments += ["%scale: !score"] * scale
-    names, types = ("%out, %lse", "!v, !lse") if lse else ("%out", "!v")
+    names, types = ("%out, %lse", "!out, !lse") if lse else ("%out", "!out")
     clause = "scale(%scale : !score)" * scale
-    body = f"{names} = fuse.attention %q, %k, %v {clause} : !qk, !qk, !v -> {types}"
+    body = f"{names} = fuse.attention %q, %k, %v {clause} : !q, !k, !v -> {types}"
     body += regions(variant)
     return graph(
         ", ".join(arguments),
         body,
-        "%out: !v, %lse: !lse" if lse else "%out: !v",
+        "%out: !out, %lse: !lse" if lse else "%out: !out",
         element=dtype,
         score=score_type,
-        qk=tensor(dtype, None, None, None, qk_dim),
+        q=tensor(dtype, None, None, queries, qk_dim),
+        k=tensor(dtype, None, None, None, qk_dim),
         v=tensor(dtype, None, None, None, v_dim),
-        lse=tensor(score_type, None, None, None),
+        out=tensor(dtype, None, None, queries, v_dim),
+        lse=tensor(score_type, None, None, queries),
     )

@@ -3,6 +3,7 @@
 import pytest
 import tilefuse
 import torch
+from attention_case import Attention
 from graphs import label
 from harness import build, check, launch
 from layouts import FLOATS, bf16, f16, f32, misaligned, token_major
@@ -63,6 +64,12 @@ def test_groups_of_heads(device, heads, key_heads):
 )
 def test_regions_see_logical_positions(device, variant):
     Ragged(*MIXED, 16, variant, schedule=SPLIT).check(device)
+
+
+@pytest.mark.parametrize("variant", ["plain", "causal_bottom_right", "key_flags", "bias"])
+def test_one_query_without_a_cache(device, variant):
+    sizes = {"heads": 6, "key_heads": 2, "batch": 1, "queries": 1, "keys": 1100}
+    Attention(variant, static_queries=True, **sizes).check(device)
 
 
 def test_sinks(device):

@@ -10,17 +10,27 @@ from ._signature import Parameter
 
 # These need PyTorch, so they are imported at their first use.
 _LAZY = {
+    "KVCache": "._cache",
     "PatchReport": "._patch",
+    "attention": "._attention",
     "compat": ".compat",
+    "jit": "._jit",
     "layer_norm": "._norms",
+    "merge_attention": "._merge",
     "nn": ".nn",
     "patch": "._patch",
     "rms_norm": "._norms",
+    "scaled_dot_product_attention": "._sdpa",
 }
 if TYPE_CHECKING:
     from . import compat, nn
+    from ._attention import attention
+    from ._cache import KVCache
+    from ._jit import jit
+    from ._merge import merge_attention
     from ._norms import layer_norm, rms_norm
     from ._patch import PatchReport, patch
+    from ._sdpa import scaled_dot_product_attention
 else:
     __getattr__, __dir__ = _lazy.attributes(__name__, _LAZY)
 
@@ -30,16 +40,21 @@ __all__ = [
     "DeviceError",
     "Error",
     "Function",
+    "KVCache",
     "Module",
     "Parameter",
     "PatchReport",
     "Stats",
+    "attention",
     "compat",
     "compile",
+    "jit",
     "layer_norm",
+    "merge_attention",
     "nn",
     "patch",
     "rms_norm",
+    "scaled_dot_product_attention",
     "stats",
 ]
 __version__: str = _native.version()

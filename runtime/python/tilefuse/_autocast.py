@@ -20,7 +20,4 @@ def autocast_type(tensor: torch.Tensor) -> torch.dtype | None:
 
 def lower_precision(*tensors: torch.Tensor | None) -> tuple[Any, ...]:
     """Casts the tensors as autocast does those of a matrix product."""
-    return tuple(
-        tensor if tensor is None or (dtype := autocast_type(tensor)) is None else tensor.to(dtype)
-        for tensor in tensors
-    )
+    return tuple([x if x is None else x.to(autocast_type(x) or x.dtype) for x in tensors])

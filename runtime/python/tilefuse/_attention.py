@@ -1,0 +1,170 @@
+"""Attention with score and mask functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, overload
+
+import torch
+from torch import Tensor
+
+from ._attend import (
+    Sequences,
+    attend,
+    check_offsets,
+    dropout_or_none,
+    run_in_own_layout,
+    scale_or_none,
+    swap,
+    without_lengths,
+)
+from ._cache import KVCache, Stored, append, note_problems
+from ._errors import ArgumentError
+from ._trace import markers
+from ._trace.program import Program
+from ._trace.tape import RegionFunction
+
+ScoreMod: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]
+MaskMod: TypeAlias = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
+
+
+def _body(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    is_swapped: bool,
+    score_mod: ScoreMod | None,
+    mask_mod: MaskMod | None,
+    scale: float | None,
+    sinks: Tensor | None,
+    dropout: float | None,
+    enable_gqa: bool,
+    return_lse: bool,
+    query_offsets: Tensor | None = None,
+    key_offsets: Tensor | None = None,
+    return_status: bool = False,
+    cache: Sequence[Any] | None = None,
+    status: Any = None,
+    deterministic: bool = False,
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    query, key, value = swap(is_swapped, query, key, value)
+    sequences = Sequences(query_offsets, key_offsets)
+    if cache is not None:
+        stored, problems = append(Stored(*cache), key, value, key_offsets)
+        markers.update(cache[2], stored.lengths)
+        key, value = stored.keys, stored.values
+        scales = [x if x is None else x.to(markers.score_type(query.dtype)) for x in stored[4:]]
+        sequences = Sequences(query_offsets, None, stored.lengths, stored.table, *scales)
+    result = attend(
+        query,
+        key,
+        value,
+        score=without_lengths(score_mod),
+        mask=without_lengths(mask_mod),
+        scale=scale,
+        sinks=sinks,
+        dropout=dropout,
+        enable_gqa=enable_gqa,
+        sequences=sequences,
+        deterministic=deterministic,
+    )
+    if cache is not None:
+        note_problems(status, problems, result.status)
+    (output,) = swap(is_swapped, result.output)
+    return output, result.lse if return_lse else None, result.status if return_status else None
+
+
+_ATTENTION = Program(_body, "attention", varying=("scale", "dropout"))
+
+
+@overload
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    score_mod: ScoreMod | None = None,
+    mask_mod: MaskMod | None = None,
+    scale: float | None = None,
+    return_lse: Literal[False] = False,
+    enable_gqa: bool = False,
+    sinks: Tensor | None = None,
+    dropout_p: float = 0.0,
+    query_offsets: Tensor | None = None,
+    key_offsets: Tensor | None = None,
+    status: Tensor | None = None,
+    cache: KVCache | None = None,
+) -> Tensor: ...
+
+
+@overload
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    score_mod: ScoreMod | None = None,
+    mask_mod: MaskMod | None = None,
+    scale: float | None = None,
+    return_lse: Literal[True],
+    enable_gqa: bool = False,
+    sinks: Tensor | None = None,
+    dropout_p: float = 0.0,
+    query_offsets: Tensor | None = None,
+    key_offsets: Tensor | None = None,
+    status: Tensor | None = None,
+    cache: KVCache | None = None,
+) -> tuple[Tensor, Tensor]: ...
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    score_mod: ScoreMod | None = None,
+    mask_mod: MaskMod | None = None,
+    scale: float | None = None,
+    return_lse: bool = False,
+    enable_gqa: bool = False,
+    sinks: Tensor | None = None,
+    dropout_p: float = 0.0,
+    query_offsets: Tensor | None = None,
+    key_offsets: Tensor | None = None,
+    status: Tensor | None = None,
+    cache: KVCache | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Attention on [batch, heads, length, dimension], with FlexAttention's functions.
+
+    `score_mod(score, batch, head, query, key)` gives a new score, and
+    `mask_mod(batch, head, query, key)` is true where the key is visible. Both may index tensors
+    that they capture. `sinks` has one more score for each query head, of a key whose value is
+    zero. With `return_lse`, each row's log-sum-exp comes second.
+
+    A side with offsets has its sequences packed into a batch of 1, and `status` learns whether
+    those were valid. With a `cache`, the key and value are appended to it, and the queries see all
+    that it holds.
+    """
+    options = [
+        None if score_mod is None else RegionFunction(score_mod, query, True),
+        None if mask_mod is None else RegionFunction(mask_mod, query, False),
+        scale_or_none(scale),
+        sinks,
+        dropout_or_none(dropout_p),
+        bool(enable_gqa),
+        bool(return_lse),
+    ]
+    is_packed = query_offsets is not None or key_offsets is not None
+    if status is not None and (cache is not None or not is_packed):
+        raise ArgumentError("attention: status is for packed sequences; a cache has its own")
+    if is_packed or cache is not None:
+        check_offsets("query_offsets", query_offsets, query.shape[-2])
+        check_offsets("key_offsets", key_offsets, key.shape[-2])
+        options += [query_offsets, key_offsets, status is not None]
+    if cache is not None:
+        lengths = cache._expect(key, key_offsets)
+        options += [cache._stored(), cache.status, torch.are_deterministic_algorithms_enabled()]
+    output, lse, problems = run_in_own_layout(_ATTENTION, (query, key, value), *options)
+    if cache is not None:
+        cache._remember(lengths)
+    if status is not None:
+        status.copy_(problems)
+    return (output, lse) if return_lse else output

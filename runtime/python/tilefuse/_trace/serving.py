@@ -1,0 +1,92 @@
+"""The markers of caches, and updates of arguments in place."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.fx import Node
+
+from .._errors import CompileError
+from . import markers
+from .text import Value
+
+if TYPE_CHECKING:
+    from .translate import Translator
+
+
+def _updates(graph: torch.fx.Graph) -> list[Any]:
+    return list(graph.find_nodes(op="call_function", target=markers.update))
+
+
+def forward_updates(graph: torch.fx.Graph) -> None:
+    """Gives the new contents to whatever reads an argument after its update."""
+    if graph.find_nodes(op="call_function", target=torch.ops.tilefuse.update.default):
+        raise CompileError("cannot fuse a call of a graph that updates its arguments in place")
+    for update in reversed(_updates(graph)):
+        argument, contents = update.args
+        if argument.op != "placeholder":
+            raise CompileError(
+                "a cache must be an argument of the fused function, not a view of one"
+            )
+        for user in list(argument.users):
+            if user > update and user.target is not markers.update:
+                user.replace_input_with(argument, contents)
+
+
+def find_updates(graph: torch.fx.Graph) -> dict[Node, Node]:
+    """The last contents of each updated argument."""
+    return dict(update.args for update in _updates(graph))
+
+
+def _clauses(**operands: Value | None) -> str:
+    return " ".join(f"{name}({value.typed})" for name, value in operands.items() if value)
+
+
+def _append(
+    t: "Translator",
+    node: Node,
+    tokens: Sequence[Value],
+    caches: Sequence[Value],
+    lengths: Value,
+    table: Value | None,
+    offsets: Value | None,
+) -> list[Value]:
+    sources: Any = node.args[1]
+    for cache in sources:
+        for axis in (1, 3, 2 if table else 3):
+            t.constant(cache.meta["val"].shape[axis])
+    results = [Value(t.graph.new_name(), x.dtype, x.shape) for x in (*caches, lengths, lengths)]
+    names = [", ".join(x.name for x in side) for side in (results, tokens, caches)]
+    types = " to ".join(", ".join(x.type for x in side) for side in (tokens, caches))
+    clauses = _clauses(lengths=lengths, table=table, offsets=offsets)
+    t.graph.lines.append(f"{names[0]} = fuse.append {names[1]} to {names[2]} {clauses} : {types}")
+    return results
+
+
+def _packed_positions(t: "Translator", node: Node, lengths: Value, offsets: Value, _: Any) -> Value:
+    shape = t.shape(node.meta["val"])
+    op = f"fuse.positions {_clauses(lengths=lengths, offsets=offsets)}{t.graph.sizes(shape)} : {{}}"
+    return replace(t.graph.write(op, torch.int32, shape), bounds=(0, 1 << 30))
+
+
+def _rotary(
+    t: "Translator", node: Node, x: Value, cos: Value, sin: Value, at: Value, interleaved: bool
+) -> Value:
+    for source in node.all_input_nodes[:2]:
+        t.constant(source.meta["val"].shape[-1])
+    clauses = f"tables({cos.name}, {sin.typed}) positions({at.typed}){' interleaved' * interleaved}"
+    return t.graph.write(f"fuse.rotary {x.name} {clauses} : {{}}", x.dtype, x.shape)
+
+
+def _quantize(t: "Translator", node: Node, x: Value, scales: Value, dtype: torch.dtype) -> Value:
+    op = f"fuse.quantize {x.name} scale({scales.typed}) along [1] : {x.type} -> {{}}"
+    return t.graph.write(op, dtype, x.shape)
+
+
+RULES = {
+    "append": _append,
+    "packed_positions": _packed_positions,
+    "rotary": _rotary,
+    "quantize": _quantize,
+}

@@ -1,0 +1,323 @@
+"""What `tilefuse.jit` fuses, when it traces again, and how it fits into PyTorch."""
+
+import dataclasses
+import functools
+import pickle
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+import reference
+import tilefuse
+import torch
+from reference import assert_same, compiles_nothing, draw
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.nn import functional as F
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+
+@tilefuse.jit
+def gated_norm(x, residual, weight, eps=1e-6):
+    total = x + residual
+    normalized = total * torch.rsqrt(total.pow(2).mean(-1, keepdim=True) + eps)
+    return normalized * (1 + weight) * F.silu(residual), total
+
+
+def check(jitted, *arguments, **options):
+    assert_same(jitted(*arguments, **options), jitted.__wrapped__(*arguments, **options), arguments)
+
+
+def count_kernels(text, *flags):
+    driver = Path(tilefuse.__file__).parent / "bin" / "tilefuse"
+    command = [driver, "compile", "-", "--target", "sm_90a", "--emit", "tile", *flags]
+    lowered = subprocess.run(command, input=text, capture_output=True, text=True, check=True)
+    return lowered.stdout.count("tile.kernel")
+
+
+def test_forward_and_backward_are_fused():
+    text = gated_norm.mlir(*draw((9, 768), (9, 768), 768, dtype=torch.bfloat16))
+    assert "@gated_norm(%x: tensor<?x768xbf16>, %residual: tensor<?x768xbf16>, %weight:" in text
+    assert count_kernels(text) == 1
+    # The forward, the backward, and the sum of the parts of the weight's gradient.
+    assert count_kernels(text, "--grad") == 3
+
+
+def test_new_row_counts_compile_nothing(device):
+    def run(*rows):
+        check(gated_norm, *draw((*rows, 16), (*rows, 16), 16, device=device))
+
+    run(1, 4)
+    with compiles_nothing():
+        for rows in [(3, 7), (1, 1), (16, 16), (0, 5), (40, 1)]:
+            run(*rows)
+
+
+def test_sizes_that_python_looks_at_are_never_stale():
+    @tilefuse.jit
+    def function(x, y):
+        if x.shape[0] == 1:
+            return x.squeeze() - y
+        return x[:3] * len(x) if x.shape[0] % 2 else (x + y).squeeze()
+
+    with torch.no_grad():
+        for rows, others in [(4, 4), (1, 1), (6, 1), (5, 5), (7, 7), (2, 2), (1, 3)]:
+            check(function, *draw((rows, 4), (others, 4)))
+
+
+def test_dynamic_width(device):
+    softmax = tilefuse.jit(dynamic_width=True)(lambda x: (x * 0.5).softmax(-1))
+    check(softmax, *draw((3, 10), device=device))
+    with compiles_nothing():
+        check(softmax, *draw((4, 300), device=device))
+
+
+def test_numbers_become_arguments_once_they_change(device):
+    @tilefuse.jit
+    def function(x, table, offset, gain):
+        return x * table[offset : offset + x.shape[0]] * (gain * gain) + offset
+
+    tensors = draw((3, 8), (20, 8), device=device)
+    check(function, *tensors, 0, 0.5)
+    check(function, *tensors, 4, 1 / 3)
+    with compiles_nothing():
+        for offset, gain in [(5, 0.1), (17, -2.0), (1, 1.0)]:
+            check(function, *tensors, offset, gain)
+    check(function, *tensors, -6, 0.5)
+
+
+@dataclasses.dataclass
+class Settings:
+    gain: float
+    shift: torch.Tensor
+
+    @property
+    def doubled(self):
+        return self.gain * 2
+
+
+GLOBAL_GAIN = 1.0
+
+
+def scaled(x):
+    return x * GLOBAL_GAIN
+
+
+def test_closures_globals_and_attributes_are_never_stale(monkeypatch):
+    x, shift, other = draw((3, 4), 4, 4)
+    settings, steps = Settings(2.0, shift), [torch.tanh]
+
+    @tilefuse.jit
+    def function(x):
+        return steps[0](scaled(x)) * settings.doubled + settings.shift
+
+    def run():
+        assert_same(function(x), function.__wrapped__(x), [x, settings.shift])
+
+    run()
+    settings.shift = other
+    with compiles_nothing():
+        run()
+    settings.gain = 3.0
+    run()
+    steps[0] = torch.sin
+    run()
+    monkeypatch.setitem(globals(), "GLOBAL_GAIN", 0.5)
+    run()
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(
+            torch.nn.LayerNorm(8), torch.nn.GELU(), torch.nn.Dropout()
+        )
+        self.gain = torch.nn.Parameter(torch.randn(8))
+
+    @tilefuse.jit
+    def forward(self, x):
+        return x + self.layers(x) * self.gain
+
+
+def test_methods_and_submodules(device):
+    first, second = (Block().to(device, torch.float64).eval() for _ in range(2))
+    (x,) = draw((50, 8), device=device)
+
+    def run(block):
+        assert_same(block(x), Block.forward.__wrapped__(block, x), [x, *block.parameters()])
+
+    run(first)
+    with compiles_nothing():
+        run(pickle.loads(pickle.dumps(second)))
+    assert 0.4 < (first.train()(x) == x).double().mean() < 0.6
+
+
+def test_dropouts_differ_and_follow_the_seed(device):
+    function = tilefuse.jit(lambda x, p: (F.dropout(x, p), F.dropout(x, p)))
+    (x,) = draw((64, 32), device=device)
+    torch.manual_seed(1)
+    first, second = function(x, 0.25)
+    assert not torch.equal(first, second)
+    assert_same(first, x * (first != 0) / 0.75, [x])
+    torch.manual_seed(1)
+    saved = checkpoint(function, x, 0.25, use_reentrant=True)
+    saved[0].sum().backward()
+    assert_close((*saved, x.grad), (first, second, (first != 0).double() / 0.75))
+    assert 0.85 < (function(x, 0.9)[0] == 0).double().mean() < 0.95
+
+
+def attention_block(attend, qkv, weight, slopes):
+    query, key, value = qkv.unflatten(-1, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+    query, key = (F.rms_norm(heads, (8,), weight) for heads in (query, key))
+    near = attend(
+        query,
+        key,
+        value,
+        score_mod=lambda score, b, h, q, k: score - slopes[h] * (q - k),
+        mask_mod=lambda b, h, q, k: (k <= q) & (q - k < qkv.shape[1] // 2),
+    )
+    far = F.scaled_dot_product_attention(query, key, value, is_causal=True)
+    return (near * far.sigmoid()).transpose(1, 2).flatten(2)
+
+
+def test_attention_among_other_ops(device):
+    def run(batch, length):
+        tensors = draw((batch, length, 48), 8, 2, device=device)
+        plain = attention_block(lambda *x, **mods: reference.attention(*x, **mods)[0], *tensors)
+        assert_same(jitted(tilefuse.attention, *tensors), plain, tensors)
+
+    jitted = tilefuse.jit(attention_block)
+    run(2, 11)
+    with compiles_nothing():
+        run(3, 40)
+
+
+def test_compiled_graphs_and_jitted_functions_are_inlined(device):
+    graph = tilefuse.compile(Path(__file__).parents[3] / "docs/examples/softmax.mlir").softmax
+    dtype, width = getattr(torch, graph.arguments[0].dtype), graph.arguments[0].shape[-1] or 24
+
+    @tilefuse.jit
+    def function(x, weight):
+        y = gated_norm(x, x.sin(), weight)[0]
+        return graph(y.to(dtype), 0.5).float() * 2
+
+    arguments = draw((5, width), width, device=device, dtype=torch.float32)
+    with torch.no_grad():
+        check(function, *arguments)
+    assert count_kernels(function.mlir(*arguments)) == 1
+
+
+def test_trees_of_arguments_and_results():
+    @tilefuse.jit
+    def function(pair, named, *, flag, unused=None):
+        return {"sum": pair[0] + pair[1] * named["gain"], "more": [None, pair[0], pair[0] > flag]}
+
+    x, y = draw((3, 4), 4)
+    arguments = [x, y], {"gain": 2}
+    expected = function.__wrapped__(*arguments, flag=True)
+    assert_same(function(*arguments, flag=True, unused=y), expected, [x, y])
+
+
+def test_autocast_inference_mode_and_meta_tensors(device):
+    function = tilefuse.jit(lambda x, w: (F.layer_norm(x, (8,), w).exp(), F.rms_norm(x, (8,), w)))
+    x, weight = draw((5, 8), 8, device=device, dtype=torch.bfloat16)
+    with torch.inference_mode():
+        check(function, x, weight)
+        with torch.autocast(device, torch.bfloat16):
+            check(function, x, weight)
+    assert [y.shape for y in function(x.to("meta"), weight.to("meta"))] == [(5, 8)] * 2
+
+
+def test_threads_share_a_function():
+    function, results = tilefuse.jit(lambda x: x.cos() + 1), {}
+    inputs = [torch.randn(rows, 4) for rows in range(4)]
+    threads = [
+        threading.Thread(target=lambda x=x: results.update({len(x): function(x)})) for x in inputs
+    ]
+    function(torch.ones(3))
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+    assert_close(results, {len(x): x.cos() + 1 for x in inputs})
+
+
+def test_one_compiled_graph_serves_all_sizes(device):
+    block = Block().to(device, torch.float64).eval()
+
+    def model(norm, x, weight):
+        batch, length, _ = x.shape
+        y, total = norm(block(x).view(batch * length, -1), x.flatten(0, 1), weight, eps=1e-3)
+        return (y @ total.T).view(batch, -1)
+
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
+
+    def run(*rows):
+        tensors = draw((*rows, 8), 8, device=device)
+        plain = model(gated_norm.__wrapped__, *tensors)
+        assert_same(compiled(gated_norm, *tensors), plain, [*tensors, block.gain])
+
+    run(3, 5)
+    frames = counter.frame_count
+    with compiles_nothing():
+        run(4, 9)
+    assert counter.frame_count == frames
+
+
+def test_a_graph_break_inside_leaves_the_function_fused():
+    @tilefuse.jit
+    def function(x):
+        torch._dynamo.graph_break()
+        return x.exp() + 1
+
+    (x,) = draw((3, 4))
+    launches = tilefuse.stats()["launches"]
+    assert_close(torch.compile(lambda x: function(x * 2), backend="eager")(x), (x * 2).exp() + 1)
+    assert tilefuse.stats()["launches"] == launches + 1
+
+
+class Clip(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.round())
+    backward = staticmethod(lambda context, gradient: gradient)
+
+
+def unsupported(x):
+    y = x + 1
+    return y.cumsum(-1) * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (unsupported, r'cumsum: .*\n  File ".*test_jit.py", line \d+, in unsupported\n.*y.cumsum'),
+        (lambda x: F.linear(x, x), r"linear \(aten.mm\).*\n.*\n.*F.linear"),
+        (lambda x: x + torch.rand_like(x), "rand_like"),
+        (lambda x: x if x.sum() > 0 else -x, r"need the values.*\n.*\n.*x if x.sum"),
+        (lambda x: x[x > 0], "need the values"),
+        (lambda x: x.add_(1), "update of 'x' in place"),
+        (lambda x: Clip.apply(x), "backward would be ignored"),
+        (lambda x: x.to(torch.uint8), "uint8 is not supported"),
+        (lambda x: (x, 3), "must return tensors"),
+    ],
+)
+def test_what_cannot_be_fused_is_named(function, message):
+    x = torch.ones(3, 4)
+    with pytest.raises(tilefuse.CompileError, match=message):
+        tilefuse.jit(function)(x)
+    assert_close(x, torch.ones(3, 4))
+
+
+def test_errors_have_real_sizes_and_lines_under_torch_compile():
+    with pytest.raises(RuntimeError, match=r"\b4\b.*\b5\b|\b5\b.*\b4\b"):
+        gated_norm(*draw((4, 8), (5, 8), 8))
+    compiled = torch.compile(tilefuse.jit(unsupported), backend="eager", fullgraph=True)
+    with pytest.raises(tilefuse.CompileError, match=r"in unsupported\n.*y.cumsum"):
+        compiled(torch.ones(3, 4))
+
+
+def test_a_module_or_a_partial_can_be_the_function():
+    (x,) = draw((3, 8), dtype=torch.float32)
+    for function in (torch.nn.RMSNorm(8), functools.partial(torch.softmax, dim=0)):
+        with torch.no_grad():
+            assert_close(tilefuse.jit(function)(x), function(x))

@@ -73,7 +73,18 @@ void Uses::noteBuffer(Value tensor, Use use) {
   }
 }
 
+/// Lengths and positions are few beside the tensors that they describe, and
+/// their number changes from launch to launch.
+static bool onlyCounts(const Group &group) {
+  return llvm::all_of(group.getNodes(), [](const Node *node) {
+    Type element = getElementTypeOrSelf(node->value);
+    return !node->isAccess() || element.isInteger(32) || element.isInteger(64);
+  });
+}
+
 void Uses::noteGroup(const Group &group) {
+  if (partition.getSteps().size() > 1 && onlyCounts(group))
+    return;
   Columns columns(group);
   for (const Node *node : group.getNodes()) {
     if (!columns.runsAlongColumns(*node))

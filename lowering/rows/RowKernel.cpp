@@ -61,6 +61,11 @@ static RowWork describeWork(const Group &group, const Columns &columns) {
   work.searches = !group.getNodes(Node::Kind::Scatter).empty();
   if (work.searches && columns.rows.size() > 1)
     work.rows = 1;
+  work.elementsSearch =
+      columns.blocked &&
+      llvm::any_of(group.getNodes(Node::Kind::Find), [&](const Node *find) {
+        return find->axes.contains(columns.blocked);
+      });
   for (const Node *total : group.getNodes(Node::Kind::StoreParts))
     work.summedBytes += getElementBytes(*total);
 

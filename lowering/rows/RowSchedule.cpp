@@ -357,6 +357,14 @@ RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
     return scheduleForCpu(work, work.addsParts ? Schedule() : overrides);
   if (work.summedBytes)
     return scheduleForSums(work, chip, overrides);
+  // A search is a chain of loads, and takes many registers for each element.
+  if (work.elementsSearch && work.columns.size() == 1)
+    overrides = {.rows = 1,
+                 .columns = chip.waveSize,
+                 .vector = 1,
+                 .warps = 1,
+                 .rowThreads = chip.waveSize,
+                 .cluster = 1};
   RowSharing row(work, chip, overrides);
   RowSchedule chosen;
   chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);

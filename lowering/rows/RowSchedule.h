@@ -33,6 +33,8 @@ struct RowWork {
   bool addsParts = false;
   /// Whether each tile goes through the indices of a scatter.
   bool searches = false;
+  /// Whether each element has a search of its own.
+  bool elementsSearch = false;
 };
 
 struct RowSchedule {

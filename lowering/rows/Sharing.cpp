@@ -8,7 +8,8 @@ using namespace tilefuse;
 /// Groups in one kernel.
 static constexpr int64_t maxSharing = 16;
 
-/// More warps take more rows, and a cluster takes more columns.
+/// More warps take more rows if there are any, and else more columns, as a
+/// cluster does.
 static bool enlarge(RowSchedule &chosen, const RowWork &work, int64_t warps,
                     int64_t cluster) {
   tile::Schedule &schedule = chosen.schedule;
@@ -18,8 +19,12 @@ static bool enlarge(RowSchedule &chosen, const RowWork &work, int64_t warps,
   if (warps % ownWarps != 0 || cluster % ownCluster != 0 ||
       (cluster != ownCluster && !canTakeColumns))
     return false;
-  if (!work.rows || *work.rows > chosen.shape.front())
+  if (!work.rows || *work.rows > chosen.shape.front()) {
     chosen.shape.front() *= warps / ownWarps;
+  } else if (canTakeColumns && chosen.shape.front() == 1) {
+    chosen.shape.back() *= warps / ownWarps;
+    schedule.rowThreads = schedule.rowThreads.value_or(1) * warps / ownWarps;
+  }
   chosen.shape.back() *= cluster / ownCluster;
   schedule.rows = chosen.shape.front();
   schedule.columns = product_of(ArrayRef(chosen.shape).drop_front());

@@ -5,6 +5,7 @@
 #include "codegen/math/Integer.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/IR/IntrinsicInst.h"
 
 #include <cmath>
 
@@ -82,6 +83,23 @@ static Value *roundToBFloatBits(Real single) {
                                  single.constant(NAN).bits(), rounded);
   return builder.CreateTrunc(builder.CreateLShr(rounded, 16),
                              withElement(bits, builder.getInt16Ty()));
+}
+
+/// Rounding and conversion to i8 with one instruction. Null unless
+/// `whole` is a rounding and the chip has one.
+static Value *roundToByte(Real whole) {
+  auto *rounding = dyn_cast<IntrinsicInst>(whole.value());
+  if (!rounding || rounding->getIntrinsicID() != Intrinsic::roundeven ||
+      !whole.has(whole.unit().roundToInteger))
+    return nullptr;
+  IRBuilder<> &builder = whole.builder();
+  Value *wide = builder.CreateIntrinsic(whole.unit().roundToInteger,
+                                        {rounding->getArgOperand(0)});
+  wide = builder.CreateBinaryIntrinsic(Intrinsic::smin, wide,
+                                       builder.getInt32(INT8_MAX));
+  wide = builder.CreateBinaryIntrinsic(Intrinsic::smax, wide,
+                                       builder.getInt32(INT8_MIN));
+  return builder.CreateTrunc(wide, builder.getInt8Ty());
 }
 
 ScalarEmitter::ScalarEmitter(IRBuilder<> &builder, const tile::Chip &chip)
@@ -200,6 +218,9 @@ Value *ScalarEmitter::emitCast(mlir::Operation *op, Value *operand) {
   if (std::max(type->getScalarSizeInBits(),
                operand->getType()->getScalarSizeInBits()) > 64)
     return nullptr;
+  if (isa<arith::FPToSIOp>(op) && type->isIntegerTy(8))
+    if (Value *byte = roundToByte({builder, unit, operand}))
+      return byte;
   if (isa<arith::FPToSIOp, arith::FPToUIOp>(op))
     return builder.CreateIntrinsic(type,
                                    isa<arith::FPToSIOp>(op)

@@ -23,6 +23,7 @@ const FloatUnit &FloatUnit::of(const tile::Chip &chip) {
       .hasStrictMaximum = true,
       .exp2 = Intrinsic::nvvm_ex2_approx,
       .rsqrt = Intrinsic::nvvm_rsqrt_approx_f,
+      .roundToInteger = Intrinsic::nvvm_f2i_rn,
       .quickExp2 = Intrinsic::nvvm_ex2_approx_ftz,
       .quickLog2 = Intrinsic::nvvm_lg2_approx_ftz_f,
       .quickReciprocal = Intrinsic::nvvm_rcp_approx_ftz_f,

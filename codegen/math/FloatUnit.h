@@ -31,6 +31,8 @@ struct FloatUnit {
   /// Within 2 ulp, subnormals included.
   llvm::Intrinsic::ID exp2 = llvm::Intrinsic::not_intrinsic;
   llvm::Intrinsic::ID rsqrt = llvm::Intrinsic::not_intrinsic;
+  /// To the nearest i32, saturating, and 0 for NaN.
+  llvm::Intrinsic::ID roundToInteger = llvm::Intrinsic::not_intrinsic;
   /// Approximations that may flush subnormals.
   llvm::Intrinsic::ID quickExp2 = llvm::Intrinsic::not_intrinsic;
   llvm::Intrinsic::ID quickLog2 = llvm::Intrinsic::not_intrinsic;

@@ -102,6 +102,8 @@ static RowWork describeWork(const Group &group, const Columns &columns) {
     work.widestBytes = std::max(work.widestBytes, getElementBytes(*node));
     if (node->kind == Node::Kind::Load)
       work.loadedBytes += getElementBytes(*node);
+    if (node->kind == Node::Kind::Store)
+      work.storedBytes += getElementBytes(*node);
   }
   if (!hasAccess)
     work.widestBytes = sizeof(float);

@@ -214,6 +214,10 @@ bool RowSharing::spread() {
   int64_t bytes = std::max<int64_t>(work.loadedBytes, 4);
   int64_t heavyShare = std::clamp<int64_t>(320 / bytes, vector, 40);
   int64_t lightShare = std::min(usualShare * 3 / 2, heavyShare);
+  // Quantising moves so few bytes that a light share would spend a third of its
+  // instructions on the row's statistics.
+  if (work.reductions > 0 && work.storedBytes == 1 && work.loadedBytes <= 2)
+    lightShare = 2 * usualShare;
   int64_t fullShare =
       std::max(128 / std::max<int64_t>(work.loadedBytes, 2), heavyShare);
   if (overrides.rowThreads || overrides.warps || overrides.cluster)

@@ -90,3 +90,23 @@ def attention(
     if weight is not None:
         weights = weights * weight.to(weights.dtype)
     return product(weights.to(v.dtype), v), log_sum_exp
+
+
+def rotary(x, cos, sin, positions=None, *, interleaved=False):
+    """Of [batch, heads, tokens, dim]. In float32 or wider, and not rounded."""
+    x, pairs = widen(x), cos.shape[1]
+    positions = torch.arange(x.shape[2])[None] if positions is None else positions.long()
+    exists = ((positions >= 0) & (positions < len(cos)))[:, None, :, None]
+    cos, sin = (table[positions.clamp(0, len(cos) - 1)][:, None] * exists for table in (cos, sin))
+    turning, rest = x[..., : 2 * pairs], x[..., 2 * pairs :]
+    a, b = (turning[..., ::2], turning[..., 1::2]) if interleaved else turning.split(pairs, -1)
+    turned = torch.stack([a * cos - b * sin, b * cos + a * sin], -1 if interleaved else -2)
+    return torch.cat([turned.flatten(-2), rest], -1)
+
+
+def saturate(x, dtype):
+    """To the nearest value of an 8-bit type."""
+    if dtype == torch.int8:
+        return x.nan_to_num(0).round().clamp(-128, 127).to(dtype)
+    largest = torch.finfo(dtype).max
+    return x.float().clamp(-largest, largest).to(dtype)

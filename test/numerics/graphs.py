@@ -1,5 +1,7 @@
 """Writes the source of small graphs. Each defines one function, `@f`."""
 
+import itertools
+
 import torch
 
 TYPE_NAMES = {
@@ -34,11 +36,18 @@ def tensor(dtype, *shape):
     return f"tensor<{extents}{TYPE_NAMES[dtype]}>"
 
 
-def graph(arguments, body, results, **aliases):
-    """`arguments` and `results` read like `%x: !rows, %y: f32`."""
+def graph(arguments, body, results, updates=(), **aliases):
+    """`arguments` and `results` read like `%x: !rows, %y: f32`.
+
+    `updates` names, for the first results, the argument that each updates in place, or None.
+    """
     names, types = zip(*(result.split(":") for result in results.split(",")), strict=True)
+    declared = [
+        f'{kind} {{fuse.updates = "{name}"}}' if name else kind
+        for kind, name in itertools.zip_longest(types, updates)
+    ]
     lines = [f"!{name} = {TYPE_NAMES.get(value, value)}" for name, value in aliases.items()]
-    lines += [f"func.func @f({arguments}) -> ({','.join(types)}) {{", body]
+    lines += [f"func.func @f({arguments}) -> ({','.join(declared)}) {{", body]
     lines += [f"return {','.join(names)} : {','.join(types)}", "}"]
     return "\n".join(lines)
 

@@ -89,6 +89,7 @@ json::Object writeSignature(func::FuncOp graph, const fuse::Sizes &sizes,
         writeOperand(fuse::getArgumentName(graph, index), type));
   for (const SizeCondition &condition : conditions)
     checks.push_back(writeCheck(condition, values));
+  DenseMap<Value, size_t> firstPlaces;
   for (auto [index, value] :
        llvm::enumerate(graph.front().getTerminator()->getOperands())) {
     json::Object result =
@@ -100,6 +101,8 @@ json::Object writeSignature(func::FuncOp graph, const fuse::Sizes &sizes,
     if (std::optional<unsigned> argument =
             fuse::getUpdatedArgument(graph, index))
       result["updates"] = *argument;
+    if (auto [first, isNew] = firstPlaces.try_emplace(value, index); !isNew)
+      result["repeats"] = first->second;
     results.push_back(std::move(result));
   }
   return json::Object{{"name", graph.getName().str()},

@@ -121,6 +121,8 @@ typedef struct tilefuse_parameter {
   int32_t origin;
   /* For a result, the argument that it overwrites in place; else -1. */
   int32_t updates;
+  /* For a result, an earlier one that always has the same values; else -1. */
+  int32_t repeats;
 } tilefuse_parameter;
 
 TILEFUSE_API size_t tilefuse_function_count(const tilefuse_module *module);

@@ -55,10 +55,11 @@ Function::Function(Signature signature, size_t position, Module &module)
   for (const Operand &operand : this->signature.operands) {
     const tilefuse_kind scalarKind =
         isFloat(operand.type) ? TILEFUSE_FLOAT : TILEFUSE_INTEGER;
-    parameters.push_back(
-        {operand.name.c_str(), operand.isTensor ? TILEFUSE_TENSOR : scalarKind,
-         operand.type, static_cast<int32_t>(operand.rank()),
-         operand.shape.data(), operand.role, operand.origin, operand.updates});
+    parameters.push_back({operand.name.c_str(),
+                          operand.isTensor ? TILEFUSE_TENSOR : scalarKind,
+                          operand.type, static_cast<int32_t>(operand.rank()),
+                          operand.shape.data(), operand.role, operand.origin,
+                          operand.updates, operand.repeats});
   }
 }
 

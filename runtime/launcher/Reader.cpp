@@ -326,6 +326,9 @@ private:
               "a result's extents do not fit its shape");
       if (operands[i]->contains("updates"))
         result.updates = readUpdate(*operands[i], result, signature);
+      if (operands[i]->contains("repeats"))
+        result.repeats = static_cast<int32_t>(
+            index(field(*operands[i], "repeats"), i - signature.argumentCount));
     }
     for (const Json &check : list(json, "checks"))
       signature.checks.push_back(readCheck(check));

@@ -39,6 +39,8 @@ struct Operand {
   int32_t origin = 0;
   /// The argument that a result overwrites in place, or -1.
   int32_t updates = -1;
+  /// The earlier result that this one always equals, or -1.
+  int32_t repeats = -1;
 };
 
 /// A condition on the arguments' sizes.

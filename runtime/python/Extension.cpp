@@ -33,9 +33,9 @@ static PyObject *describeParameter(const tilefuse_parameter &parameter) {
                         : makeTuple(parameter.rank, [&](size_t axis) {
                             return PyLong_FromLongLong(parameter.shape[axis]);
                           });
-  return Py_BuildValue("(siiNiii)", parameter.name, parameter.dtype.code,
+  return Py_BuildValue("(siiNiiii)", parameter.name, parameter.dtype.code,
                        parameter.dtype.bits, shape, parameter.role,
-                       parameter.origin, parameter.updates);
+                       parameter.origin, parameter.updates, parameter.repeats);
 }
 
 /// Gives the function an index, and describes it.

@@ -39,8 +39,8 @@ class _Pair:
         self.name = signature.name
         self.result_count = len(signature.results)
         *_, arguments, results = raw[1]
-        self.sources = [(role, origin) for *_, role, origin, _ in arguments]
-        self.destinations = [origin for *_, origin, _ in results]
+        self.sources = [argument[4:6] for argument in arguments]
+        self.destinations = [result[5] for result in results]
 
     def gather(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """The backward function's arguments, with None for each incoming gradient."""

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 # Name, DLPack type code, bits, shape (None for a scalar), role, origin, and the argument updated.
-RawParameter: TypeAlias = tuple[str, int, int, tuple[int, ...] | None, int, int, int]
+RawParameter: TypeAlias = tuple[str, int, int, tuple[int, ...] | None, int, int, int, int]
 # Index in its module, name, arguments and results.
 RawFunction: TypeAlias = tuple[int, str, tuple[RawParameter, ...], tuple[RawParameter, ...]]
 # An operation and its two operands: earlier steps, an argument and its axis, or a constant and 0.

@@ -41,7 +41,7 @@ class Parameter(NamedTuple):
 
 
 def _read_parameter(raw: RawParameter) -> Parameter:
-    name, code, bits, extents, _, _, updates = raw
+    name, code, bits, extents, _, _, updates, *_ = raw
     shape = None if extents is None else tuple(None if size < 0 else size for size in extents)
     return Parameter(
         name, _DLPACK_KINDS[code].format(bits), shape, None if updates < 0 else updates

@@ -4,6 +4,7 @@
 #include "lowering/fusion/Partition.h"
 
 #include "dialect/fuse/Graph.h"
+#include "dialect/tile/Ops.h"
 #include "lowering/attention/Attention.h"
 #include "lowering/fusion/Order.h"
 #include "lowering/fusion/Totals.h"
@@ -71,7 +72,9 @@ FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph,
 
 Partition::Partition(func::FuncOp graph, fuse::Sizes sizes, int64_t longestRow)
     : graph(graph), sizes(std::move(sizes)),
-      dataflow(graph.front(), findTotals(graph.front(), maps)),
+      dataflow(graph.front(), tile::scheduleOverrides(graph).parts == 0
+                                  ? DenseSet<Value>()
+                                  : findTotals(graph.front(), maps)),
       longestRow(longestRow) {
   for (auto [index, value] :
        llvm::enumerate(graph.front().getTerminator()->getOperands())) {

@@ -41,6 +41,9 @@ Grid::Grid(const Group &group, const RowSchedule &schedule, LaunchPlan &plan)
   Size share = plan.defineSize(arith::DivSIOp::create(
       plan.builder, dividend, plan.getSize(Size::max(others, 1))));
   parts = Size::min(summedBlocks, Size::max(share, 1));
+  if (tile::Schedule::Field most =
+          tile::scheduleOverrides(plan.builder.getBlock()->getParentOp()).parts)
+    parts = Size::min(parts, *most);
   Size mostItems = Size::min(others * summedBlocks, Size::max(others, slots));
   for (const Node *total : group.getNodes(Node::Kind::StoreParts))
     addParts(group, *total, mostItems, plan);

@@ -61,6 +61,28 @@ func.func @dynamic_width(%x: tensor<?x?xf32>) -> (tensor<?x?xf32>, tensor<?xf32>
   return %y, %sum : tensor<?x?xf32>, tensor<?xf32>
 }
 
+// Without parts there is nothing to add up, and one launch does all.
+// RUN: %{check} no_parts --shape x=33x200
+// CHECK-LABEL: func @no_parts
+// CHECK: tile.kernel
+func.func @no_parts(%x: tensor<?x200xf32>) -> (tensor<?x200xf32>, tensor<200xf32>)
+    attributes {tile.schedule = #tile.schedule<parts = 0>} {
+  %y = fuse.softmax %x : tensor<?x200xf32>
+  %sum = fuse.reduce sum %x over [0] : tensor<?x200xf32> -> tensor<200xf32>
+  return %y, %sum : tensor<?x200xf32>, tensor<200xf32>
+}
+
+// RUN: %{check} three_parts --shape x=333x200
+// CHECK-LABEL: func @three_parts
+// CHECK: %[[THREE:.*]] = arith.constant 3 : i64
+// CHECK: arith.minsi {{.*}}%[[THREE]]
+// CHECK-COUNT-2: tile.kernel
+func.func @three_parts(%x: tensor<?x200xf32>) -> tensor<200xf32>
+    attributes {tile.schedule = #tile.schedule<parts = 3>} {
+  %sum = fuse.reduce sum %x over [0] : tensor<?x200xf32> -> tensor<200xf32>
+  return %sum : tensor<200xf32>
+}
+
 // Each block of a long vector is a part.
 // RUN: %{check} vector --shape x=10001
 // CHECK-LABEL: func @vector

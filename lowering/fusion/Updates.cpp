@@ -90,7 +90,10 @@ void fusion::readFromCopy(func::FuncOp graph, Value tensor) {
 bool fusion::storeInputs(Operation *scatter) {
   bool hasChanged = false;
   for (OpOperand &use : scatter->getOpOperands()) {
-    if (isTarget(use) || use.get().getDefiningOp<fuse::CopyOp>())
+    bool isOtherArgument = isa<BlockArgument>(use.get()) &&
+                           use.get() != cast<ScatterOp>(scatter).getTarget();
+    if (isTarget(use) || isOtherArgument ||
+        use.get().getDefiningOp<fuse::CopyOp>())
       continue;
     useCopy(use);
     hasChanged = true;

@@ -76,7 +76,7 @@ def check_append(
     source = append_graph(table is not None, offsets is not None, **options)
     given = [value for value in (table, offsets) if value is not None]
     results = run(device, source, k, v, keys, values, lengths, *given)
-    assert_same_bits(results, [*expected, grown, status])
+    assert_same_bits(results, [*expected, grown.int(), status])
 
 
 def draw_table(sequences, most):
@@ -296,6 +296,4 @@ def test_attention_reads_what_was_appended(device):
         *state, out = run(device, source, *step, *state)
         outputs.append(out)
     causal = torch.ones(6, 6, dtype=torch.bool).tril()
-    expect(
-        torch.cat(outputs, 2), lambda *qkv: attention(*qkv, mask=lambda _: causal)[0], [q, k, v]
-    )
+    expect(torch.cat(outputs, 2), lambda *qkv: attention(*qkv, mask=lambda _: causal)[0], [q, k, v])

@@ -70,6 +70,18 @@ bool decodeExchange(StringRef name, CallInst &call, Decoder &decoder) {
 }
 
 bool decodeArithmetic(StringRef name, CallInst &call, Decoder &decoder) {
+  if (name == "f2i.rn")
+    return decoder.set(
+        &call,
+        decoder.map<uint32_t, float>(
+            [](float x) {
+              double whole =
+                  std::clamp<double>(std::nearbyint(x), INT32_MIN, INT32_MAX);
+              return std::isnan(x)
+                         ? 0U
+                         : static_cast<uint32_t>(static_cast<int32_t>(whole));
+            },
+            decoder.one(call.getArgOperand(0))));
   if (!call.getType()->isFloatTy())
     return false;
   name.consume_back(".f");

@@ -177,7 +177,7 @@ def blocks(page, language):
     "source",
     [
         pytest.param(source, id=f"{page}-{index}")
-        for page in ["ops.md", "graphs.md"]
+        for page in ["ops.md", "graphs.md", "updates.md"]
         for index, source in enumerate(blocks(page, "mlir"))
     ],
 )

@@ -2,6 +2,7 @@
 
 #include "codegen/amdgpu/MatrixCores.h"
 
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicsAMDGPU.h"
 #include "llvm/IR/MemoryModelRelaxationAnnotations.h"
 
@@ -21,6 +22,8 @@ public:
     function.setVisibility(GlobalValue::ProtectedVisibility);
     function.addFnAttr("amdgpu-flat-work-group-size", threads + "," + threads);
     function.addFnAttr("uniform-work-group-size", "true");
+    // IEEE mode only concerns signalling NaNs, and doubles the cost of maxima.
+    function.addFnAttr("amdgpu-ieee", "false");
     // A multiprocessor has four schedulers. The waves on each cap the
     // registers.
     tile::Schedule schedule = kernel.getSchedule().getValue();
@@ -71,6 +74,21 @@ public:
                                    Intrinsic::amdgcn_ballot, {condition});
   }
 
+  Value *pin(Value *word) override {
+    Type *type = word->getType();
+    CallInst *call = builder.CreateCall(
+        InlineAsm::get(FunctionType::get(type, type, /*isVarArg=*/false), "",
+                       "=v,0", /*hasSideEffects=*/true),
+        word);
+    call->setDoesNotThrow();
+    return call;
+  }
+
+  Value *uniform(Value *word) override {
+    return builder.CreateIntrinsic(word->getType(),
+                                   Intrinsic::amdgcn_readfirstlane, {word});
+  }
+
   void barrier() override {
     // The instruction itself orders no memory.
     fenceShared(AtomicOrdering::Release);
@@ -95,6 +113,21 @@ public:
   Registers multiply(const tile::MatrixInstruction &matrix, Type *element,
                      Words left, Words right, Words sums) override {
     return amdgpu::multiply(builder, matrix, element, left, right, sums);
+  }
+
+  size_t wordsAhead() const override { return 12; }
+
+  /// LLVM would either wait for each read, or start so many that it spills.
+  void keepOrder() override {
+    constexpr unsigned vector = 0x2, scalar = 0x4, transcendental = 0x400;
+    builder.CreateIntrinsic(Intrinsic::amdgcn_sched_barrier,
+                            builder.getInt32(vector | scalar | transcendental));
+  }
+
+  /// LLVM sinks WMMA, though not MFMA, to the end of a loop, with all operands.
+  void keepHere(Value *sum) override {
+    if (waveSize == 32)
+      pin(sum);
   }
 
 private:

@@ -142,6 +142,8 @@ LogicalResult tilefuse::emitGpuKernel(tile::KernelOp kernel,
   Thread thread(kernel, builder, *vendor);
   bindParameters(thread, *function);
   vendor->begin(thread);
+  if (tile::contains<tile::SlotOp>(kernel))
+    thread.warp = vendor->uniform(thread.warp);
   if (failed(thread.emit(*kernel.getBody())))
     return failure();
   vendor->end(thread);

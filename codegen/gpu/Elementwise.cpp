@@ -53,6 +53,27 @@ static Registers extendPairs(Thread &t, const Registers &elements) {
   return extended;
 }
 
+/// Rounds to bf16 by adding half a unit and cutting off. Ties go away from
+/// zero, and subnormal numbers towards it, which is good enough for weights
+/// that a product adds up, and takes half the instructions.
+static llvm::Value *roundWeight(llvm::IRBuilder<> &b, llvm::Value *weight) {
+  llvm::Type *single = weight->getType();
+  llvm::Value *power = b.CreateBitCast(
+      b.CreateAnd(b.CreateBitCast(weight, b.getInt32Ty()), 0xFF800000), single);
+  llvm::Value *bits = b.CreateBitCast(
+      b.CreateFMA(power, llvm::ConstantFP::get(single, 0x1p-8), weight),
+      b.getInt32Ty());
+  return b.CreateBitCast(b.CreateTrunc(b.CreateLShr(bits, 16), b.getInt16Ty()),
+                         b.getBFloatTy());
+}
+
+static bool roundsWeights(Operation *op) {
+  return isa<arith::TruncFOp>(op) &&
+         tile::elementOf(op->getOperand(0).getType()).isF32() &&
+         tile::elementOf(op->getResult(0).getType()).isBF16() &&
+         llvm::all_of(op->getUsers(), llvm::IsaPred<tile::MatmulOp>);
+}
+
 LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
   if (op->getNumResults() != 1)
     return op->emitError("no GPU code is known for this op");
@@ -61,6 +82,13 @@ LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
   if (isa<arith::ExtFOp>(op) && tile::elementOf(type).isF32() &&
       tile::elementOf(op->getOperand(0).getType()).isBF16() && count % 2 == 0) {
     t.set(op->getResult(0), extendPairs(t, t.get(op->getOperand(0))));
+    return success();
+  }
+  if (!t.chip.roundsToBFloat && roundsWeights(op)) {
+    Registers weights = t.get(op->getOperand(0));
+    for (llvm::Value *&weight : weights)
+      weight = roundWeight(t.b, weight);
+    t.set(op->getResult(0), weights);
     return success();
   }
   int64_t step = std::gcd(count, getPackedElements(op));

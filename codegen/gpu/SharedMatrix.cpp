@@ -14,7 +14,16 @@ static int64_t valueOf(Value *constant) {
 SharedMatrix::SharedMatrix(Thread &thread, mlir::Value buffer, Value *row,
                            Value *column)
     : t(thread), type(cast<tile::SharedType>(buffer.getType())),
-      start(thread.scalar(buffer)), own(offsetOf(row, column)) {}
+      start(thread.scalar(buffer)), own(offsetOf(row, column)) {
+  // Hoisted out of a loop, each variant of it would hold a register. ptxas,
+  // which has the swizzled order, computes them again by itself.
+  if (type.getOrder() != Order::Swizzled)
+    own = t.vendor.pin(own);
+}
+
+void SharedMatrix::skipRows(Value *rows) {
+  start = t.b.CreateAdd(start, offsetOf(rows, t.i32(0)));
+}
 
 /// Steps toggle the bits that choose a bank, and add to the others. So eight
 /// addresses at most serve a whole matrix, with constant offsets.

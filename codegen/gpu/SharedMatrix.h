@@ -29,6 +29,10 @@ public:
   SharedMatrix(Thread &thread, mlir::Value buffer, llvm::Value *row,
                llvm::Value *column);
 
+  /// Moves on by a number of rows that is the same throughout the warp, and a
+  /// multiple of those of a matrix instruction.
+  void skipRows(llvm::Value *rows);
+
   /// The element this much further on. As in a layout, adding the steps to the
   /// thread's own indices must not carry.
   llvm::Value *pointer(int64_t rowStep, int64_t columnStep) const;

@@ -37,7 +37,11 @@ public:
   virtual void barrier() = 0;
 
   /// `word` again, but what is computed from it stays in the current branch.
-  virtual llvm::Value *pin(llvm::Value *word) { return word; }
+  virtual llvm::Value *pin(llvm::Value *word) = 0;
+
+  /// `word` again, which is the same throughout the warp, in a form that the
+  /// compiler knows to be so.
+  virtual llvm::Value *uniform(llvm::Value *word) = 0;
 
   /// The low and the high word of an i64.
   virtual Registers split(llvm::Value *wide) {
@@ -61,6 +65,12 @@ public:
   virtual Registers multiply(const tile::MatrixInstruction &matrix,
                              llvm::Type *element, Words left, Words right,
                              Words sums) = 0;
+  /// The words of operands to read ahead of their products, for a compiler that
+  /// does not see to that itself; and what keeps it from changing their order.
+  virtual size_t wordsAhead() const { return 0; }
+  virtual void keepOrder() {}
+  /// Keeps the instruction that gives this sum in the current basic block.
+  virtual void keepHere(llvm::Value *sum) {}
   /// If the instruction `hasBlockLoads`: one word of each of four blocks, of
   /// which each lane points to one row.
   virtual Registers loadBlocks(llvm::Value *pointer, bool transposed) {

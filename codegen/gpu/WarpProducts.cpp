@@ -30,11 +30,12 @@ public:
     if (t.chip.warpMatrix->hasBlockLoads)
       readers.lanes = {
           {8, alongDepth, 1}, layout.registers[1], layout.registers[2]};
-    llvm::Value *row = t.b.CreateAdd(t.firstIndex(readers, 0), firstLine);
+    llvm::Value *row = t.firstIndex(readers, 0);
     llvm::Value *column = t.firstIndex(readers, 1);
     if (alongDepth)
       std::swap(row, column);
     shared.emplace(t, value, row, column);
+    shared->skipRows(firstLine);
   }
 
   Registers fragment(int64_t line, int64_t depth) const {
@@ -125,21 +126,36 @@ void tilefuse::emitWarpProduct(Thread &t, tile::MatmulOp op) {
   };
 
   // Each fragment is read once, and neighbouring instructions are independent.
+  struct Step {
+    int64_t depth, column;
+    Registers right;
+  };
+  SmallVector<Step> steps;
   int64_t depths = tile::shapeOf(op.getLhs().getType())[1];
-  for (int64_t depth = 0; depth < depths; depth += matrix.depth) {
-    SmallVector<Registers> lefts;
-    for (int64_t row = 0; row < shape[0]; row += band)
-      lefts.push_back(lhs.fragment(row, depth));
+  for (int64_t depth = 0; depth < depths; depth += matrix.depth)
     for (int64_t column = 0; column < shape[1];
-         column += pieces * matrix.columnStep) {
-      Registers right = rhs.fragment(column, depth);
-      size_t size = right.size() / pieces;
-      for (auto [index, left] : llvm::enumerate(lefts))
-        for (int64_t piece = 0; piece < pieces; ++piece)
-          add(static_cast<int64_t>(index) * band,
-              column + piece * matrix.columnStep, left,
-              ArrayRef(right).slice(piece * size, size));
+         column += matrix.right.extent(0))
+      steps.push_back({depth, column});
+  size_t words = matrix.right.registerCount() / 2, size = words / pieces;
+  size_t read = 0, ahead = t.vendor.wordsAhead() / words;
+  DenseMap<int64_t, SmallVector<Registers>> lefts;
+  for (auto [index, step] : llvm::enumerate(steps)) {
+    for (; read < steps.size() && read <= index + ahead; ++read) {
+      Step &next = steps[read];
+      for (int64_t row = 0; next.column == 0 && row < shape[0]; row += band)
+        lefts[next.depth].push_back(lhs.fragment(row, next.depth));
+      next.right = rhs.fragment(next.column, next.depth);
     }
+    t.vendor.keepOrder();
+    for (auto [position, left] : llvm::enumerate(lefts[step.depth]))
+      for (int64_t piece = 0; piece < pieces; ++piece)
+        add(static_cast<int64_t>(position) * band,
+            step.column + piece * matrix.columnStep, left,
+            Words(step.right).slice(piece * size, size));
+    t.vendor.keepOrder();
   }
+  for (int64_t row = 0; row < shape[0]; row += band)
+    for (int64_t column = 0; column < shape[1]; column += matrix.columnStep)
+      t.vendor.keepHere(sums[layout.registerAt({row, column})]);
   t.set(op, sums);
 }

@@ -79,6 +79,12 @@ public:
     return nothing.emit("").front();
   }
 
+  Value *uniform(Value *word) override {
+    return builder.CreateIntrinsic(
+        Intrinsic::nvvm_shfl_sync_idx_i32,
+        {allLanes(), word, builder.getInt32(0), builder.getInt32(31)});
+  }
+
   /// LLVM would store the low word straight from the wide register, and if that
   /// holds an f64, ptxas 13.0 stores its value as an integer instead.
   Registers split(Value *wide) override {

@@ -3,8 +3,6 @@
 #include "codegen/nvptx/Hopper.h"
 #include "codegen/nvptx/InlinePtx.h"
 
-#include "llvm/IR/IntrinsicsNVPTX.h"
-
 using namespace llvm;
 using namespace tilefuse;
 
@@ -18,10 +16,7 @@ static int64_t consumerTeams(Thread &t) {
 }
 
 Value *nvptx::teamIndex(Thread &t) {
-  return t.b.CreateIntrinsic(Intrinsic::nvvm_shfl_sync_idx_i32,
-                             {t.i32(-1),
-                              t.b.CreateUDiv(t.index, t.i32(teamThreads(t))),
-                              t.i32(0), t.i32(31)});
+  return t.vendor.uniform(t.b.CreateUDiv(t.index, t.i32(teamThreads(t))));
 }
 
 /// The producer then holds the coordinates of them all.
@@ -63,8 +58,7 @@ mlir::LogicalResult nvptx::emitRoles(Thread &t, tile::RolesOp op, Value *team) {
     emitPtx(b, "setmaxnreg.dec.sync.aligned.u32 " +
                    Twine(pool - teams * consumer) + ";");
   mlir::LogicalResult status = mlir::success();
-  Value *warp = b.CreateIntrinsic(Intrinsic::nvvm_shfl_sync_idx_i32,
-                                  {t.i32(-1), t.warp, t.i32(0), t.i32(31)});
+  Value *warp = t.vendor.uniform(t.warp);
   t.when(b.CreateICmpEQ(warp, t.i32(teams * t.chip.teamMatrix->warps)),
          [&] { status = t.emit(op.getProducer().front()); });
   b.CreateBr(done);

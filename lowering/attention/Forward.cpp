@@ -38,7 +38,7 @@ OnlineSoftmax makeSoftmax(TileBuilder &b, const AttentionProblem &problem,
                           const SweepTiles &tiles) {
   // 2^8 is far inside the range of f16, unless a weight multiplies it.
   double margin = problem.weight.empty() || !problem.element.isF16() ? 8 : 0;
-  return {b, tiles.rows, tiles.spread, problem.approximate, margin};
+  return {b, tiles, problem.approximate, margin};
 }
 
 ForwardKernel::ForwardKernel(TileBuilder &b, fuse::AttentionOp op,

@@ -40,15 +40,6 @@ static int64_t maxOutput(const Chip &chip, Type element, int64_t products) {
   return width;
 }
 
-bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
-                           int64_t second) {
-  const Chip &chip = Chip::of(op);
-  int64_t most = maxOutput(chip, element, 2);
-  if (!chip.matrixFor(element))
-    return std::max(first, second) <= most;
-  return divide(first, first) + divide(second, second) <= most;
-}
-
 namespace {
 
 int64_t fill(Schedule::Field &field, int64_t value) {
@@ -203,40 +194,8 @@ private:
   int64_t stages = 0, teams = 0;
 };
 
-/// Chooses the instruction and the kind of copy, and then the sizes.
-LogicalResult chooseForMatrixUnit(Operation *op, SweepTiles &tiles,
-                                  const SweepTraits &traits) {
-  const Chip &chip = Chip::of(op);
-  Schedule &schedule = tiles.schedule;
-  // Where the copy engine can feed a team, its unused rows cost nothing.
-  if (traits.fewRows && chip.teamMatrix)
-    fill(schedule.synchronous, traits.gathers);
-  const tile::MatrixInstruction &matrix = *chip.matrixOf(schedule);
-  if (matrix.isSynchronous() || traits.gathers)
-    fill(schedule.copy,
-         chip.hasAsyncCopy ? Schedule::ByThreads : Schedule::ThroughRegisters);
-  if ((schedule.copy == Schedule::ByThreads && !chip.hasAsyncCopy) ||
-      (schedule.copy == Schedule::ByEngine && matrix.isSynchronous()))
-    return op->emitError("the schedule asks for a kind of copy that ")
-           << chip.name << " lacks with this matrix instruction";
-  if (schedule.fillsOwnBuffers())
-    schedule.turns = schedule.bulkStore = std::nullopt;
-
-  tiles.outputStep = std::max(step, matrix.columnStep);
-  // Longer runs of neighbours would make a partial sum of each.
-  tiles.spread = matrix.accumulator.runLength(1) <= 2 ? matrix.columnStep : 1;
-  tiles.roundsEarly = chip.multipliesBFloat;
-  if (matrix.isSynchronous())
-    chooseWarpTiles(tiles, chip, traits);
-  else
-    TeamHeuristic(tiles, chip, traits).run();
-  return success();
-}
-
-} // namespace
-
-FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
-                                                 const SweepTraits &traits) {
+/// What the function and the chip settle: the instruction and the kind of copy.
+SweepTiles startTiles(Operation *op, const SweepTraits &traits) {
   const Chip &chip = Chip::of(op);
   SweepTiles tiles = {tile::scheduleOverrides(op)};
   tiles.maxOutput = maxOutput(chip, traits.element, std::ssize(traits.depths));
@@ -247,13 +206,72 @@ FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
     schedule.vector =
         traits.aligned ? chip.vectorBytes / tile::storageBytes(traits.element)
                        : 1;
-
-  if (chip.matrixFor(traits.element)) {
-    if (failed(chooseForMatrixUnit(op, tiles, traits)))
-      return failure();
-  } else {
-    schedule.synchronous = schedule.copy = schedule.held = std::nullopt;
+  if (!chip.matrixFor(traits.element)) {
     schedule.stages = schedule.overlap = schedule.bulkStore = std::nullopt;
+    schedule.synchronous = schedule.copy = schedule.held = std::nullopt;
+    return tiles;
+  }
+
+  // Where the copy engine can feed a team, its unused rows cost nothing.
+  if (traits.fewRows && chip.teamMatrix)
+    fill(schedule.synchronous, traits.gathers);
+  const tile::MatrixInstruction &matrix = *chip.matrixOf(schedule);
+  if (matrix.isSynchronous() || traits.gathers)
+    fill(schedule.copy,
+         chip.hasAsyncCopy ? Schedule::ByThreads : Schedule::ThroughRegisters);
+  if (schedule.fillsOwnBuffers())
+    schedule.turns = schedule.bulkStore = std::nullopt;
+  tiles.outputStep = std::max(step, matrix.columnStep);
+  // Longer runs of neighbours would make a partial sum of each.
+  tiles.spread = matrix.accumulator.runLength(1) <= 2 ? matrix.columnStep : 1;
+  tiles.rescalesFirst = matrix.isSynchronous();
+  tiles.roundsEarly = chip.multipliesBFloat;
+  return tiles;
+}
+
+} // namespace
+
+bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
+                           int64_t second) {
+  const Chip &chip = Chip::of(op);
+  int64_t most = maxOutput(chip, element, 2);
+  if (!chip.matrixFor(element))
+    return std::max(first, second) <= most;
+  if (divide(first, first) + divide(second, second) > most)
+    return false;
+  if (!chip.matrixOf(tile::scheduleOverrides(op))->isSynchronous())
+    return true;
+  auto cost = [&](const tile::Index &depths, const tile::Index &outputs) {
+    SweepTraits traits = {.element = element,
+                          .depths = depths,
+                          .outputs = outputs,
+                          .streams = {first, second},
+                          .length = ShapedType::kDynamic,
+                          .hasColumnTerms = true,
+                          .aligned = true};
+    SweepTiles tiles = startTiles(op, traits);
+    return chooseWarpTiles(tiles, chip, traits);
+  };
+  tile::Index both = {first, second};
+  return cost(both, both) <= cost(both, {first}) + cost({first}, {second});
+}
+
+FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
+                                                 const SweepTraits &traits) {
+  const Chip &chip = Chip::of(op);
+  SweepTiles tiles = startTiles(op, traits);
+  Schedule &schedule = tiles.schedule;
+  if (chip.matrixFor(traits.element)) {
+    bool synchronous = chip.matrixOf(schedule)->isSynchronous();
+    if ((schedule.copy == Schedule::ByThreads && !chip.hasAsyncCopy) ||
+        (schedule.copy == Schedule::ByEngine && synchronous))
+      return op->emitError("the schedule asks for a kind of copy that ")
+             << chip.name << " lacks with this matrix instruction";
+    if (synchronous)
+      chooseWarpTiles(tiles, chip, traits);
+    else
+      TeamHeuristic(tiles, chip, traits).run();
+  } else {
     if (!chip.isCpu())
       fill(schedule.warps, 256 / chip.waveSize);
     int64_t fewestRows = chip.isCpu() ? 1 : 32;

@@ -51,6 +51,9 @@ struct SweepTiles {
   int64_t outputStep = 16;
   /// How many partial sums and maxima of a row need no exchange of threads.
   int64_t spread = 1;
+  /// Whether sums are rescaled before the exponentials, so that no branch parts
+  /// those from the product that they can run under.
+  bool rescalesFirst = false;
   /// Whether rounding a block to 16 bits before its last use pays.
   bool roundsEarly = false;
 };

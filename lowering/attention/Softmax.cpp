@@ -78,14 +78,25 @@ Value OnlineSoftmax::absorb(Values &state, Scaled scores) {
   Value one = b.spread(b.real(1, type), {rows, 1});
   Values step = b.when(moves, {reference, one, shift, scores.tile}, move);
 
+  auto rescale = [&](const Values &tiles) {
+    return b.when(moves, tiles, [&] {
+      Values decayed;
+      for (Value tile : tiles)
+        decayed.push_back(b.mul(tile, step[Decay]));
+      return decayed;
+    });
+  };
+  Values early;
+  if (rescalesFirst)
+    early = rescale({state[Sum], state[Output]});
   Value weights =
       exponential(b, {step[Scores], scores.factor}, step[Shift], approximate);
   Value sums = b.reduce(ReduceKind::Sum, weights, {rows, spread});
   state[Reference] = step[NewReference];
-  state[Sum] = b.apply<math::FmaOp>(state[Sum], step[Decay], sums);
-  state[Output] = b.when(moves, state[Output], [&]() -> Values {
-    return {b.mul(state[Output], step[Decay])};
-  })[0];
+  state[Sum] = rescalesFirst
+                   ? b.add(early[0], sums)
+                   : b.apply<math::FmaOp>(state[Sum], step[Decay], sums);
+  state[Output] = rescalesFirst ? early[1] : rescale({state[Output]})[0];
   return weights;
 }
 

@@ -15,6 +15,7 @@
 #define TILEFUSE_LOWERING_ATTENTION_SOFTMAX_H
 
 #include "lowering/attention/Regions.h"
+#include "lowering/attention/Schedule.h"
 
 namespace tilefuse {
 
@@ -23,11 +24,11 @@ public:
   /// The running values, in the order in which loops carry them.
   enum State : uint8_t { Reference, Sum, Output };
 
-  /// Sums stay spread over `spread` columns until the end: as many as need no
-  /// exchange between threads. Exponentials stay below 2^`margin`.
-  OnlineSoftmax(TileBuilder &builder, int64_t rows, int64_t spread,
-                bool approximate, double margin)
-      : b(builder), rows(rows), spread(spread), approximate(approximate),
+  /// Exponentials stay below 2^`margin`.
+  OnlineSoftmax(TileBuilder &builder, const SweepTiles &tiles, bool approximate,
+                double margin)
+      : b(builder), rows(tiles.rows), spread(tiles.spread),
+        rescalesFirst(tiles.rescalesFirst), approximate(approximate),
         margin(margin) {}
 
   Values start(int64_t outputColumns, mlir::Type type);
@@ -58,7 +59,7 @@ private:
 
   TileBuilder &b;
   int64_t rows, spread;
-  bool approximate;
+  bool rescalesFirst, approximate;
   double margin;
 };
 

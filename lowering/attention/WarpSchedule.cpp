@@ -7,6 +7,8 @@
 
 #include "lowering/attention/WarpSchedule.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace tilefuse;
 using tile::Chip;
@@ -15,7 +17,7 @@ using tile::Schedule;
 namespace {
 
 /// The warps that keep a multiprocessor busy: two for each scheduler.
-constexpr int64_t busyWarps = 8;
+constexpr int64_t schedulers = 4, busyWarps = 2 * schedulers;
 
 class Candidate {
 public:
@@ -35,6 +37,7 @@ public:
     for (int64_t dimension : traits.outputs) {
       int64_t part = tiles.partOf(dimension);
       outputs += part;
+      parts = llvm::divideCeilSigned(dimension, part);
       // Otherwise a product of scores has loaded this operand already.
       bool apart = traits.streams.size() > traits.depths.size() || inPlace ||
                    part < dimension;
@@ -45,6 +48,9 @@ public:
 
   int64_t sharedBytes() const {
     int64_t slots = std::max<int64_t>(*schedule.stages, 1);
+    // A matrix of 8 bits is copied to slots of half the size, then widened.
+    if (traits.widens && schedule.copy == Schedule::ByThreads)
+      slots = 2;
     int64_t columns = slots * padded(ahead) + padded(inPlace);
     int64_t bytes = (tiles.columns * columns + tiles.rows * padded(staged)) *
                     tile::storageBytes(traits.element);
@@ -68,15 +74,30 @@ public:
     int64_t count = warpRows *
                     (2 * outputs + halves * tiles.columns + copies * held) /
                     (2 * chip.waveSize);
+    // What passes through registers, on its way to shared memory, and its
+    // addresses.
     if (schedule.copy == Schedule::ThroughRegisters || !traits.aligned)
-      count += tiles.columns * loaded * (traits.aligned ? 1 : 4) / 2 / threads;
-    // Fragments on their way, statistics, addresses and indices.
-    return count + 24 + (8 + 8 * copies) * warpRows / matrix.rows +
-           (matrix.hasBlockLoads ? 0 : 24);
+      count += (tiles.columns * loaded + (inPlace ? tiles.rows * staged : 0)) *
+               (traits.aligned ? 2 : 6) / 3 / threads;
+    // The rest is fitted to what ptxas and LLVM allocate: fragments on their
+    // way, statistics, addresses and indices.
+    count += 24 + 16 * warpRows / matrix.rows + 32 * (copies - 1) +
+             (inPlace ? 32 : 0);
+    bool hasRegions = traits.regionOps > 4;
+    if (hasRegions)
+      count += 16;
+    if (traits.hasColumnTerms && (hasRegions || !matrix.hasBlockLoads))
+      count += 10;
+    if (matrix.hasBlockLoads)
+      return count + (traits.outputs.size() > 1 ? held / 8 : 0);
+    if (chip.waveSize == 32)
+      count += 8 + (traits.hasColumnTerms ? outputs / 10 : 0);
+    return count + 24;
   }
 
   int64_t registerLimit() const {
-    return std::min(chip.maxThreadRegisters + chip.accumulatorRegisters,
+    // Other values can wait among the accumulators, but not fill them up.
+    return std::min(chip.maxThreadRegisters + chip.accumulatorRegisters * 3 / 4,
                     chip.registers / threads);
   }
 
@@ -84,8 +105,10 @@ public:
   int64_t resident() const {
     int64_t reserved = chip.hasAsyncCopy ? 1024 : 0;
     int64_t each = llvm::alignTo(std::min(registers(), registerLimit()), 8);
+    int64_t warps =
+        chip.registers / (each * chip.waveSize) / schedulers * schedulers;
     return std::max<int64_t>(
-        std::min(chip.registers / (each * threads),
+        std::min(warps / *schedule.warps,
                  chip.processorSharedBytes / (sharedBytes() + reserved)),
         1);
   }
@@ -96,13 +119,22 @@ public:
       return static_cast<double>(amount) / static_cast<double>(sharers);
     };
     int64_t products = depths + outputs;
-    double time = per(products, 20) + per(products, warpRows) +
+    constexpr double softmax = 6;
+    double time = softmax + per(products, 20) + per(products, warpRows) +
                   per(staged, tiles.columns) + per(2 * products, tiles.rows);
-    // A split depth loads the left operands again for each block.
+    // A split depth loads the left operands again for each block, not ahead.
     if (inPlace)
-      time += per(4 * depths, tiles.columns);
-    // Each block has its search, its branches and its barriers.
-    time += per(3200, warpRows * tiles.columns);
+      time = 1.3 * time + per(4 * depths, tiles.columns);
+    // Each block has its search, branches and barriers, and waits for a chain
+    // of dependent instructions.
+    time += per(3200 + 8 * depths, warpRows * tiles.columns);
+    // Large blocks waste more at the edges of a mask and at the end of a
+    // launch, above all if their sides do not divide each other.
+    int64_t wasted =
+        tiles.rows + tiles.columns - std::gcd(tiles.rows, tiles.columns);
+    time *= per(parts * (2048 + wasted), 2048);
+    if (tiles.rows % (matrix.rows * *schedule.warps) != 0)
+      time *= 1e3;
 
     int64_t warps = resident() * *schedule.warps;
     time *= 1 + 0.3 * (per(busyWarps, std::min(warps, busyWarps)) - 1);
@@ -146,6 +178,8 @@ private:
   // block loads, and of the two kinds of product.
   int64_t held = 0, staged = 0, ahead = 0, inPlace = 0, loaded = 0;
   int64_t depths = 0, outputs = 0;
+  /// The items that share the columns of an output.
+  int64_t parts = 1;
 };
 
 /// Each schedule once with each of the values, unless it has one.
@@ -162,14 +196,16 @@ void vary(SmallVector<Schedule, 0> &schedules, Schedule::Field Schedule::*field,
 
 } // namespace
 
-void tilefuse::chooseWarpTiles(SweepTiles &tiles, const Chip &chip,
-                               const SweepTraits &traits) {
+double tilefuse::chooseWarpTiles(SweepTiles &tiles, const Chip &chip,
+                                 const SweepTraits &traits) {
   const tile::MatrixInstruction &matrix = *chip.warpMatrix;
   SmallVector<Schedule, 0> schedules = {tiles.schedule};
   int64_t step = tiles.outputStep;
-  vary(schedules, &Schedule::overlap, {1});
   vary(schedules, &Schedule::depth, {256, 128, 64});
   vary(schedules, &Schedule::warps, {4, 8, 2, 1});
+  // In the orders of lanes, only powers of two are written without conflicts.
+  if (matrix.hasBlockLoads)
+    vary(schedules, &Schedule::columns, {128, 96, 64, 48, 32, step});
   vary(schedules, &Schedule::columns, {128, 64, 32, step});
   vary(schedules, &Schedule::held, {0, 1, 2});
   if (traits.aligned)
@@ -178,25 +214,27 @@ void tilefuse::chooseWarpTiles(SweepTiles &tiles, const Chip &chip,
 
   double least = INFINITY;
   SweepTiles trial = tiles;
-  for (const Schedule &schedule : schedules)
-    for (int64_t bands : {1, 2}) {
-      trial.schedule = schedule;
-      trial.rows =
-          schedule.rows.value_or(bands * matrix.rows * *schedule.warps);
-      trial.schedule.rows = trial.rows;
-      trial.columns = *schedule.columns;
-      trial.maxDepth = *schedule.depth;
-      Candidate candidate(trial, chip, traits);
-      double cost = candidate.cost();
-      if (trial.rows % (matrix.rows * *schedule.warps) != 0)
-        cost *= 1e3;
-      if (cost >= least)
-        continue;
-      least = cost;
-      // More workgroups than keep it busy are not worth a cap on registers.
-      trial.schedule.resident = schedule.resident.value_or(
-          std::min(candidate.resident(),
-                   llvm::divideCeilSigned(busyWarps, *schedule.warps)));
-      tiles = trial;
-    }
+  auto consider = [&](const Schedule &schedule, int64_t bands) {
+    trial.schedule = schedule;
+    trial.rows = schedule.rows.value_or(bands * matrix.rows * *schedule.warps);
+    trial.schedule.rows = trial.rows;
+    trial.columns = *schedule.columns;
+    trial.maxDepth = *schedule.depth;
+    Candidate candidate(trial, chip, traits);
+    if (candidate.cost() >= least)
+      return;
+    least = candidate.cost();
+    // More workgroups than keep it busy are not worth a cap on registers.
+    trial.schedule.resident = schedule.resident.value_or(
+        std::min(candidate.resident(),
+                 llvm::divideCeilSigned(busyWarps, *schedule.warps)));
+    tiles = trial;
+  };
+  // Two outputs share their items, so neither can come in parts.
+  int64_t narrowest = traits.outputs.size() == 1 ? 64 : tiles.maxOutput;
+  for (; trial.maxOutput >= narrowest; trial.maxOutput /= 2)
+    for (const Schedule &schedule : schedules)
+      for (int64_t bands : {1, 2})
+        consider(schedule, bands);
+  return least;
 }

@@ -248,6 +248,9 @@ int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow) const {
                   2 * std::max<int64_t>(work.stores, 1) *
                       std::max<int64_t>(work.widestBytes, 4) +
                   2;
+  // Without arithmetic on pairs of bf16, more values are held as f32.
+  if (!chip.multipliesBFloat)
+    bytes += 4;
   int64_t registers = roundUp(getShare() * bytes / 4 + (isOneRow ? 24 : 32), 8);
   if (registers > chip.maxThreadRegisters)
     return 0;
@@ -342,8 +345,10 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
 }
 
 int64_t tilefuse::getLongestSummedRow(const Chip &chip) {
-  // A column takes about eight registers.
-  return chip.isCpu() ? 2 * cpuRow : chip.registers / 8 * chip.maxCluster;
+  // A column takes about eight registers, of those that a workgroup can spare.
+  int64_t registers = std::min(
+      chip.registers, chip.maxThreads / 2 * chip.maxThreadRegisters * 3 / 4);
+  return chip.isCpu() ? 2 * cpuRow : registers / 8 * chip.maxCluster;
 }
 
 RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,

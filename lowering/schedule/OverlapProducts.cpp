@@ -10,9 +10,6 @@
 //   } while (more)                wait s; t = work(s); wait o; p = t
 //                               }
 //                               o = second(last, p, o)
-//
-// A synchronous product has no wait to move. The assembler mixes it with the
-// arithmetic of the same basic block, so branches move out of the way.
 
 #include "lowering/KernelPass.h"
 #include "lowering/Passes.h"
@@ -170,27 +167,10 @@ private:
   unsigned count;
 };
 
-/// Moves the branch that prepares a product's accumulator as far up as it goes.
-void hoistBranch(tile::MatmulOp product) {
-  Value sum = product.getAccumulator();
-  auto branch = sum ? sum.getDefiningOp<scf::IfOp>() : nullptr;
-  if (!branch || !isMemoryEffectFree(branch))
-    return;
-  Operation *last = nullptr;
-  forEachOperand(branch, [&](Value operand) {
-    Operation *op = operand.getDefiningOp();
-    if (op && (!last || last->isBeforeInBlock(op)))
-      last = op;
-  });
-  if (last)
-    branch->moveAfter(last);
-}
-
 LogicalResult overlap(tile::KernelOp kernel) {
   tile::Schedule schedule = kernel.getSchedule().getValue();
   if (schedule.overlap != 1)
     return success();
-  kernel.walk(hoistBranch);
   SmallVector<scf::WhileOp> loops;
   // Rotation keeps two blocks alive, which only a channel has the slots for.
   if (!schedule.fillsOwnBuffers())

@@ -1,0 +1,176 @@
+"""Reads the machine code of every benchmark case, for the chips that no test here runs on.
+
+With `-s`, each case prints the figures that docs/targets.md quotes.
+"""
+
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import tilefuse
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+from tools.benchmark.attention import attention_cases
+from tools.benchmark.norms import norm_cases
+
+DRIVER = Path(tilefuse.__file__).absolute().parent / "bin" / "tilefuse"
+
+
+@dataclass(frozen=True)
+class Chip:
+    name: str
+    lanes: int
+    # The registers of one thread, and of one lane of a scheduler, of which there are four.
+    registers: int
+    pool: int
+    shared_bytes: int
+    matrix: str
+
+    @property
+    def is_nvidia(self):
+        return self.name.startswith("sm_")
+
+
+CHIPS = [
+    Chip("gfx90a", 64, 512, 512, 65536, "v_mfma_f32_32x32x8"),
+    Chip("gfx942", 64, 512, 512, 65536, "v_mfma_f32_32x32x8"),
+    Chip("gfx950", 64, 512, 512, 163840, "v_mfma_f32_32x32x16"),
+    Chip("gfx1100", 32, 256, 1536, 65536, "v_wmma_f32_16x16x16"),
+    Chip("gfx1201", 32, 256, 1536, 65536, "v_wmma_f32_16x16x16"),
+    Chip("sm_80", 32, 255, 512, 166912, "mma.sync.aligned.m16n8k16"),
+    Chip("sm_86", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
+    Chip("sm_89", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
+]
+WIDE_LOAD = re.compile(r"global_load_(dwordx4|b128)|ld\.global\.v4\.u32|cp\.async\.cg.*, 16")
+NARROW_LOAD = re.compile(r"global_load_\w*(short|16)|ld\.global\.u16")
+# Row counts and lengths are run-time values, so cases that differ only in them are one.
+CASES = {
+    (case.source(""), backward): case
+    for suite in (norm_cases, attention_cases)
+    for backward in (False, True)
+    for case in suite("cuda", backward)
+}.values()
+
+
+@dataclass
+class Kernel:
+    name: str
+    threads: int
+    shared_bytes: int
+    registers: int
+    scratch_bytes: int
+    # Each instruction, and whether it lies in a loop.
+    code: list[tuple[str, bool]]
+
+
+def output(*command):
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+def mark_loops(instructions, jumps):
+    """Instructions are (position, text), and jumps (source, target)."""
+    return [
+        (text, any(target <= position <= source for source, target in jumps))
+        for position, text in instructions
+    ]
+
+
+def number(pattern, text):
+    return int(re.search(pattern + r" +(\d+)", text)[1])
+
+
+def read_code_object(compile_to, folder):
+    path = folder / "kernels.hsaco"
+    compile_to("binary", path)
+    notes = output("llvm-readelf-22", "--notes", path)
+    listing = output("llvm-objdump-22", "--disassemble", path)
+    assert not re.search(r"\b(scratch|flat)_(load|store)", listing)
+    for entry in re.split(r"(?m)^  - ", notes.split("amdhsa.target")[0])[1:]:
+        name = re.search(r"\.symbol: +(\w+)", entry)[1]
+        start, body = re.search(rf"(?s)(\w+) <{name}>:\n(.*?)(\n\n|$)", listing).group(1, 2)
+        lines = [
+            (int(address, 16) - int(start, 16), text, rest)
+            for text, address, rest in re.findall(r"\t(.*?) *// (\w+):(.*)", body)
+        ]
+        jumps = [
+            (position, int(target[1], 16))
+            for position, _, rest in lines
+            if (target := re.search(r"\+0x(\w+)>", rest))
+        ]
+        code = mark_loops([line[:2] for line in lines], jumps)
+        # The launcher passes all shared memory.
+        assert number("group_segment_fixed_size:", entry) == 0
+        yield name, number("vgpr_count:", entry), number("private_segment_fixed_size:", entry), code
+
+
+def read_ptx(compile_to, folder):
+    path = folder / "kernels.ptx"
+    report = compile_to("asm", path, "--report")
+    if "registers:" not in report:
+        pytest.skip("needs ptxas")
+    for entry in path.read_text().split(".entry ")[1:]:
+        name = entry.split("(")[0]
+        lines = list(enumerate(entry.splitlines()))
+        labels = {text.split(":")[0]: position for position, text in lines if text.startswith("$L")}
+        jumps = [
+            (position, labels[target[1]])
+            for position, text in lines
+            if (target := re.search(r"bra\S*\s+(\S+);", text))
+        ]
+        own = report.split(f"kernel {name}\n")[1]
+        yield name, number("registers:", own), number("spills:", own), mark_loops(lines, jumps)
+
+
+def compile_kernels(case, chip, folder):
+    source = folder / "graph.mlir"
+    source.write_text(case.source(""))
+    function = "f_backward" if case.backward else "f"
+    flags = ["--target", chip.name, "--function", function]
+    if case.backward:
+        flags += ["--grad", *(["--wrt", "q,k,v"] if case.family != "norms" else [])]
+
+    def compile_to(form, path, *more):
+        return output(DRIVER, "compile", source, *flags, "--emit", form, "-o", path, *more)
+
+    compile_to("tile", folder / "tile.mlir")
+    launches = {
+        line.split('"')[1]: line
+        for line in (folder / "tile.mlir").read_text().splitlines()
+        if "tile.kernel" in line
+    }
+    read = read_ptx if chip.is_nvidia else read_code_object
+    for name, registers, scratch, code in read(compile_to, folder):
+        shared = number("shared_bytes =", launches[name]) if "shared_b" in launches[name] else 0
+        threads = number("warps =", launches[name]) * chip.lanes
+        yield Kernel(name, threads, shared, registers, scratch, code)
+
+
+@pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.title.replace(" ", "-"))
+def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path):
+    kernels = list(compile_kernels(case, chip, tmp_path))
+    for kernel in kernels:
+        figures = kernel.registers, kernel.shared_bytes, kernel.scratch_bytes
+        print("\n", case.title, chip.name, kernel.name, *figures, end="")
+        # ptxas parks a few words on the stack where that suits its schedule or its occupancy.
+        assert kernel.scratch_bytes <= (16 if chip.is_nvidia else 0), kernel.name
+        assert kernel.registers <= chip.registers
+        assert kernel.registers * -(-kernel.threads // (4 * chip.lanes)) <= chip.pool
+        assert kernel.shared_bytes <= chip.shared_bytes
+        assert not any(NARROW_LOAD.search(text) for text, _ in kernel.code), kernel.name
+
+    main = [kernel for kernel in kernels if not re.search(r"_mask\d|_terms", kernel.name)]
+    assert main
+    for kernel in main:
+        wide = [in_loop for text, in_loop in kernel.code if WIDE_LOAD.search(text)]
+        assert wide, kernel.name
+        if case.family != "norms":
+            products = [in_loop for text, in_loop in kernel.code if chip.matrix in text]
+            assert any(wide), kernel.name
+            assert len(products) >= 8
+            assert all(products), kernel.name

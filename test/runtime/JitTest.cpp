@@ -127,6 +127,29 @@ TEST_F(JitAttention, GivesTheDriverLegalTensorMaps) {
   EXPECT_EQ(fake.launches.size(), 3U);
 }
 
+TEST_F(JitAttention, ForcedTargetHasCacheEntriesOfItsOwn) {
+  auto expectRunsAs = [&](const char *forced, const std::string &target,
+                          uint64_t compiles) {
+    EXPECT_TRUE(passesInChildren(1, [&] {
+      FakeCuda::get() = {};
+      setenv("TILEFUSE_PTXAS", "none", 1);
+      setenv("TILEFUSE_TARGET", forced, 1);
+      Call call = makeCall(300, 700);
+      for (auto *side : {&call.tensors, &call.results})
+        for (Tensor &tensor : *side)
+          tensor.device.device_id = FakeCuda::UnusedH100;
+      const uint64_t before = countCompiles();
+      ASSERT_TRUE(succeeds(launch(module, call)));
+      EXPECT_EQ(countCompiles() - before, compiles);
+      EXPECT_NE(FakeCuda::get().launches.back().image.find(".target " + target),
+                std::string::npos);
+    }));
+  };
+  expectRunsAs("", "sm_90a", 1);
+  expectRunsAs("sm_80", "sm_80", 1);
+  expectRunsAs("", "sm_90a", 0);
+}
+
 TEST_F(JitAttention, ChecksSizesAgainstEachOther) {
   Call call = makeCall(8, 8);
   call.tensors[2].shape[2] = 9;

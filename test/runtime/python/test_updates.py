@@ -1,5 +1,6 @@
-"""Results that overwrite an argument."""
+"""Results that overwrite an argument, and 8-bit floats."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 import tilefuse
@@ -91,3 +92,23 @@ def test_updates_reach_dispatch_modes_and_meta_tensors(add):
     assert same is total
     assert (square.unique().item(), total.unique().item()) == (4, 2)
     assert add(x.to("meta"), total.to("meta"))[0].shape == (3, 8)
+
+
+@pytest.mark.parametrize("element", ["f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ"])
+def test_8_bit_floats(element):
+    wide, narrow, name = "tensor<?xf32>", f"tensor<?x{element}>", f"float8_{element[2:].lower()}"
+    swap = tilefuse.compile(f"""
+        func.func @swap(%x: {wide}, %q: {narrow}) -> ({narrow}, {wide}) {{
+          %narrow = arith.truncf %x : {wide} to {narrow}
+          %wide = arith.extf %q : {narrow} to {wide}
+          return %narrow, %wide : {narrow}, {wide}
+        }}""").swap
+    assert swap.results[0].dtype == name
+    x = torch.linspace(-100, 100, 37)
+    q = x.to(getattr(torch, name))
+    torch.testing.assert_close(swap(x, q), (q, q.float()), rtol=0, atol=0)
+    array = x.numpy().astype(getattr(ml_dtypes, name))
+    for result, expected in zip(swap(x.numpy(), array), (array, q.float().numpy()), strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)
+    with pytest.raises(tilefuse.ArgumentError, match=f"expected type {element}, got"):
+        swap(x.numpy(), array.view(ml_dtypes.float8_e4m3b11fnuz))

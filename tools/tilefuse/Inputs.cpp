@@ -111,12 +111,7 @@ static Expected<Tensor> readTensor(const Slot &slot, StringRef path,
       auto reader = SafetensorsReader::open((*file)->getBuffer());
       return reader ? reader->read(key) : reader.takeError();
     }
-    Expected<Tensor> tensor = readNpy((*file)->getBuffer());
-    // NumPy has no bf16, so f32 stands in for it.
-    if (tensor && tensor->getType() == ElementType::f32 &&
-        slot.getType() == ElementType::bf16)
-      return tensor->convert(ElementType::bf16);
-    return tensor;
+    return readNpy((*file)->getBuffer(), slot.getType());
   };
   Expected<Tensor> tensor = read();
   if (!tensor)

@@ -33,7 +33,11 @@ static Expected<StringRef> findField(StringRef dict, StringRef key,
   return groups[1];
 }
 
-static Expected<Header> parseHeader(StringRef dict) {
+static bool isBeyondNumPy(const ElementType &type) {
+  return type == ElementType::bf16 || type.format;
+}
+
+static Expected<Header> parseHeader(StringRef dict, const ElementType &wanted) {
   StringRef code;
   StringRef order;
   StringRef shape;
@@ -50,7 +54,9 @@ static Expected<Header> parseHeader(StringRef dict) {
                 .isColumnMajor = order == "True"};
   for (const ElementType *type : ElementType::getAll())
     if (type->npyCode == code.drop_front())
-      header.type = type;
+      header.type = wanted.npyCode == type->npyCode ? &wanted : type;
+  if (code.ends_with("V1") && header.type != &wanted)
+    return createStringError("it holds raw bytes, not " + wanted.name);
   if (!header.type)
     return createStringError("its element type '" + code +
                              "' is no float, signed integer or bool of up to "
@@ -74,7 +80,8 @@ static size_t toColumnMajor(size_t index, ArrayRef<int64_t> shape) {
   return position;
 }
 
-Expected<Tensor> tilefuse::driver::readNpy(StringRef contents) {
+Expected<Tensor> tilefuse::driver::readNpy(StringRef contents,
+                                           const ElementType &wanted) {
   // No valid file is shorter than the longest version and length.
   if (!contents.consume_front(magic) || contents.size() < 6)
     return createStringError("it is not a .npy file");
@@ -86,7 +93,7 @@ Expected<Tensor> tilefuse::driver::readNpy(StringRef contents) {
   contents = contents.drop_front(version == 1 ? 4 : 6);
   if (length > contents.size())
     return createStringError("it ends inside its header");
-  Expected<Header> header = parseHeader(contents.take_front(length));
+  Expected<Header> header = parseHeader(contents.take_front(length), wanted);
   if (!header)
     return header.takeError();
 
@@ -105,11 +112,13 @@ Expected<Tensor> tilefuse::driver::readNpy(StringRef contents) {
     if (header->isBigEndian)
       std::reverse(element, element + width);
   }
+  if (*header->type == ElementType::f32 && isBeyondNumPy(wanted))
+    return tensor->convert(wanted);
   return tensor;
 }
 
 Error tilefuse::driver::writeNpy(const Tensor &tensor, raw_ostream &stream) {
-  if (tensor.getType() == ElementType::bf16) {
+  if (isBeyondNumPy(tensor.getType())) {
     Expected<Tensor> wide = tensor.convert(ElementType::f32);
     return wide ? writeNpy(*wide, stream) : wide.takeError();
   }

@@ -25,15 +25,15 @@ const ElementType ElementType::f16{"f16", "f2", "F16", 16, 11, 15};
 const ElementType ElementType::bf16{"bf16", "V2", "BF16", 16, 8, 127};
 const ElementType ElementType::f32{"f32", "f4", "F32", 32, 24, 127};
 const ElementType ElementType::f64{"f64", "f8", "F64", 64, 53, 1023};
-// NumPy has none of these.
+// ml_dtypes saves all but one of these as a raw byte too.
 const ElementType ElementType::e4m3{
-    "f8E4M3FN", "", "F8_E4M3", 8, 4, 8, &APFloat::Float8E4M3FN()};
+    "f8E4M3FN", "V1", "F8_E4M3", 8, 4, 8, &APFloat::Float8E4M3FN()};
 const ElementType ElementType::e5m2{
-    "f8E5M2", "", "F8_E5M2", 8, 3, 15, &APFloat::Float8E5M2()};
+    "f8E5M2", "f1", "F8_E5M2", 8, 3, 15, &APFloat::Float8E5M2()};
 const ElementType ElementType::e4m3Fnuz{
-    "f8E4M3FNUZ", "", "F8_E4M3FNUZ", 8, 4, 7, &APFloat::Float8E4M3FNUZ()};
+    "f8E4M3FNUZ", "V1", "F8_E4M3FNUZ", 8, 4, 7, &APFloat::Float8E4M3FNUZ()};
 const ElementType ElementType::e5m2Fnuz{
-    "f8E5M2FNUZ", "", "F8_E5M2FNUZ", 8, 3, 15, &APFloat::Float8E5M2FNUZ()};
+    "f8E5M2FNUZ", "V1", "F8_E5M2FNUZ", 8, 3, 15, &APFloat::Float8E5M2FNUZ()};
 
 ArrayRef<const ElementType *> ElementType::getAll() {
   static constexpr std::array all = {&i1,   &i8,       &i16,     &i32, &i64,

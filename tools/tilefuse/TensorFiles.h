@@ -10,9 +10,12 @@
 namespace tilefuse::driver {
 
 /// Takes format versions 1 to 3, in either byte order and either axis order.
-llvm::Expected<Tensor> readNpy(llvm::StringRef contents);
+/// NumPy lacks bf16 and the 8-bit floats. If `wanted` is one of those, f32 is
+/// rounded to it, and raw bytes of its size are taken to be it.
+llvm::Expected<Tensor> readNpy(llvm::StringRef contents,
+                               const ElementType &wanted);
 
-/// A bf16 tensor is written as f32, which NumPy can read.
+/// A type that NumPy lacks is written as f32.
 llvm::Error writeNpy(const Tensor &tensor, llvm::raw_ostream &stream);
 
 /// Reads tensors on demand, since a checkpoint holds many that are not wanted.

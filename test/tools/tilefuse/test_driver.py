@@ -90,6 +90,35 @@ def test_f32_stands_in_for_bf16_only():
     assert re.search("'x'.*f16.*f32", run(transposer("f16"), "-i", "x=x.npy", status=1))
 
 
+@pytest.mark.parametrize("element", ["f8E4M3FN", "f8E5M2", "f8E4M3FNUZ", "f8E5M2FNUZ"])
+def test_8_bit_floats_pass_through_both_formats(element):
+    x = np.random.default_rng(0).normal(size=(2, 3, 4)).astype(np.float32)
+    narrow = x.astype(getattr(ml_dtypes, f"float8_{element[2:].lower()}"))
+    for saved in x, narrow:
+        np.save("x.npy", saved)
+        run(transposer(element), "-i", "x=x.npy", "-o", "y.safetensors")
+        assert Path("y.safetensors").read_bytes().endswith(narrow.swapaxes(0, 1).tobytes())
+    run(transposer(element), "-i", "x=y.safetensors:y", "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), narrow.astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace(" ", "\t").encode("utf-8-sig"),
+        lambda text: f'// Größe ≥ 1 ("\n{text}'.encode(),
+        lambda text: f"// Größe\n{text}".encode("latin-1"),
+    ],
+    ids=["crlf", "cr", "tabs and a mark", "utf-8 comment", "latin-1 comment"],
+)
+def test_graph_as_editors_save_it(save):
+    clean, saved = DOCS / "examples" / "layer_norm.mlir", Path("größe 模型.mlir")
+    saved.write_bytes(save(clean.read_text()))
+    assert driver("run", saved) == driver("run", clean)
+
+
 def test_safetensors_key_may_differ_from_the_argument():
     safetensors.numpy.save_file({"layers.0.input": sample("f32")}, "a.safetensors")
     assert "3x2x4xf32" in run(transposer("f32"), "-i", "x=a.safetensors:layers.0.input")
@@ -123,12 +152,13 @@ DAMAGED = [
     ("npy", npy_of(shape="(1, -1, 2)"), "is not valid"),
     ("npy", npy_of(descr="'<c8'"), "element type '<c8'"),
     ("npy", npy_of(descr="[('a', '<f4')]"), "no 'descr' of a plain array"),
+    ("npy", npy_of(descr="'|V1'"), "holds raw bytes, not f32"),
     ("safetensors", b"text", "is not a safetensors file"),
     ("safetensors", archive_of()[:20], "ends inside its header"),
     ("safetensors", archive('{"x": }'), "is not valid JSON"),
     ("safetensors", archive('{"x": ' + "[" * 100_000), "nests too deeply"),
     ("safetensors", archive_of(shape=[1, -1, 2]), "lacks a valid dtype, shape"),
-    ("safetensors", archive_of(dtype="F8_E4M3"), "unsupported type F8_E4M3"),
+    ("safetensors", archive_of(dtype="F8_E8M0"), "unsupported type F8_E8M0"),
     ("safetensors", archive_of(data_offsets=[4, 12]), "lies outside the file"),
     ("safetensors", archive_of(shape=[1, 1, 1]), "does not match its bytes"),
 ]

@@ -9,9 +9,16 @@ endif()
 project(tilefuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEFUSE_BUILD_TESTS "Build the tests and tilefuse-opt" ON)
+option(TILEFUSE_FUZZ "Link the fuzz targets with libFuzzer" OFF)
+option(TILEFUSE_SANITIZE_THREADS "Build the launcher and the JIT with the thread sanitizer" OFF)
 
 include(tools/cmake/Toolchain.cmake)
 include(tools/cmake/Components.cmake)
+
+if(TILEFUSE_SANITIZE_THREADS)
+  # The tests have an operator new of their own.
+  add_link_options(-fsanitize=thread -fno-sanitize-link-c++-runtime)
+endif()
 
 add_subdirectory(dialect)
 add_subdirectory(lowering)

@@ -1,5 +1,6 @@
 #include "codegen/Backend.h"
 
+#include "codegen/FatalErrors.h"
 #include "codegen/gpu/Distribute.h"
 #include "dialect/tile/Ops.h"
 
@@ -189,6 +190,7 @@ std::unique_ptr<Module> Backend::translate(mlir::Operation *root,
     return nullptr;
   };
   std::shared_lock lock(optionsMutex());
+  const OnFatalError unlock([] { optionsMutex().unlock_shared(); });
   auto target = createMachine();
   if (!target)
     return refuse(target.takeError());
@@ -214,6 +216,7 @@ Expected<std::string> Backend::emitFile(const Module &module,
   if (Error error = checkCompilable(module))
     return error;
   std::shared_lock lock(optionsMutex());
+  const OnFatalError unlock([] { optionsMutex().unlock_shared(); });
   auto target = createMachine();
   if (!target)
     return target.takeError();

@@ -2,6 +2,7 @@
 
 #include "codegen/Backend.h"
 #include "codegen/Plan.h"
+#include "dialect/fuse/Limits.h"
 #include "dialect/fuse/Parse.h"
 #include "dialect/tile/Ops.h"
 #include "lowering/Pipeline.h"
@@ -239,6 +240,8 @@ Compiler::~Compiler() = default;
 
 Expected<std::unique_ptr<Compiler>> Compiler::create(StringRef source,
                                                      StringRef fileName) {
+  if (llvm::Error error = fuse::checkSourceSize(source, fileName))
+    return error;
   auto state = std::make_unique<State>(source, fileName);
   if (llvm::Error error = fuse::parseGraphs(state->context, source, fileName)
                               .moveInto(state->module))

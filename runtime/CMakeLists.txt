@@ -6,20 +6,30 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-# The launcher uses nothing of LLVM's, and is optimised in full: every launch runs it.
+# The launcher uses nothing of LLVM's, and is optimised in full: every launch runs it. It and the
+# JIT throw nothing, but have exceptions enabled so that running out of memory releases their locks.
 file(GLOB launcher_sources CONFIGURE_DEPENDS launcher/*.cpp)
 list(FILTER launcher_sources EXCLUDE REGEX "/NoCompiler.cpp$")
 add_library(tilefuse-launcher OBJECT ${launcher_sources})
 target_include_directories(tilefuse-launcher PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(tilefuse-launcher SYSTEM
   PUBLIC ${DLPACK_INCLUDE_DIR} PRIVATE ${XXHASH_INCLUDE_DIR})
-target_compile_options(tilefuse-launcher PRIVATE -fno-exceptions $<$<CONFIG:Release>:-O2>)
+target_compile_options(tilefuse-launcher PRIVATE $<$<CONFIG:Release>:-O2>)
 target_compile_definitions(tilefuse-launcher PRIVATE TILEFUSE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tilefuse-launcher
   PUBLIC Threads::Threads ${CMAKE_DL_LIBS} PRIVATE nlohmann_json::nlohmann_json)
 
-tilefuse_component(tilefuse-jit jit/*.cpp)
+file(GLOB jit_sources CONFIGURE_DEPENDS jit/*.cpp)
+add_library(tilefuse-jit OBJECT ${jit_sources})
+target_link_libraries(tilefuse-jit PUBLIC tilefuse-options)
+set_source_files_properties(${jit_sources} PROPERTIES COMPILE_OPTIONS -fexceptions)
+add_dependencies(tilefuse-jit tilefuse-generated)
 target_include_directories(tilefuse-jit SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
+
+if(TILEFUSE_SANITIZE_THREADS)
+  target_compile_options(tilefuse-launcher PRIVATE -fsanitize=thread)
+  target_compile_options(tilefuse-jit PRIVATE -fsanitize=thread)
+endif()
 
 # The loops over lanes need the vectoriser, and a precompiled header serves only one -O level.
 file(GLOB_RECURSE simulator_sources CONFIGURE_DEPENDS simulator/*.cpp)

@@ -51,7 +51,7 @@ typedef enum tilefuse_status {
   TILEFUSE_INVALID_BUNDLE = 5,
   /* No driver, no such device, no code for the device, or no compiler. */
   TILEFUSE_UNAVAILABLE = 6,
-  /* The driver or the operating system refused a request. */
+  /* The driver or the operating system refused a request, as for memory. */
   TILEFUSE_DEVICE_ERROR = 7
 } tilefuse_status;
 

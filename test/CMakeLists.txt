@@ -3,3 +3,4 @@ add_test(NAME lit COMMAND ${LLVM_TOOLS_BINARY_DIR}/lit -sv ${CMAKE_CURRENT_BINAR
 add_subdirectory(codegen)
 add_subdirectory(tools)
 add_subdirectory(runtime)
+add_subdirectory(fuzz)

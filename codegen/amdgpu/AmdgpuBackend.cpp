@@ -1,6 +1,7 @@
 // Code objects, linked in this process so that compiling needs no ROCm.
 
 #include "codegen/Backend.h"
+#include "codegen/FatalErrors.h"
 #include "codegen/TemporaryFile.h"
 #include "dialect/tile/Ops.h"
 
@@ -104,6 +105,7 @@ private:
     if (!input)
       return input.takeError();
     std::unique_lock lock(optionsMutex());
+    const OnFatalError unlock([] { optionsMutex().unlock(); });
     static bool canRunAgain = true;
     if (!canRunAgain)
       return createStringError("lld cannot run again after an earlier failure");
@@ -116,6 +118,8 @@ private:
     auto reading = std::async(std::launch::async, [&] {
       return sys::fs::readNativeFileToEOF(ends[0], linked);
     });
+    // It stays false if a fatal error abandons the linker.
+    canRunAgain = false;
     std::string output = "/dev/fd/" + std::to_string(ends[1]), problems;
     raw_string_ostream errors(problems);
     lld::Result result =

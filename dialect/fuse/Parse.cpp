@@ -1,6 +1,7 @@
 #include "dialect/fuse/Parse.h"
 
 #include "dialect/fuse/Graph.h"
+#include "dialect/fuse/Limits.h"
 #include "dialect/fuse/Ops.h"
 #include "dialect/tile/Ops.h"
 
@@ -93,42 +94,16 @@ static void recordNames(func::FuncOp graph, const AsmParserState &source) {
                           chooseName(value, fuse::getResultName(graph, index)));
 }
 
-/// MLIR's parser recurses once for each open bracket, with no limit of its own.
-static LogicalResult checkNesting(const llvm::SourceMgr &sources,
-                                  StringAttr fileName) {
-  constexpr int maxDepth = 64;
-  int depth = 0;
-  StringRef rest = sources.getMemoryBuffer(1)->getBuffer();
-  while (!rest.empty()) {
-    if (rest.starts_with("//")) {
-      rest = rest.split('\n').second;
-    } else if (rest.consume_front("\"")) {
-      while (!rest.empty() && !rest.consume_front("\""))
-        rest = rest.substr(rest.front() == '\\' ? 2 : 1);
-    } else if (!rest.consume_front("->")) {
-      depth += StringRef("([{<").contains(rest.front());
-      depth -= depth > 0 && StringRef(")]}>").contains(rest.front());
-      if (depth > maxDepth) {
-        auto [line, column] =
-            sources.getLineAndColumn(SMLoc::getFromPointer(rest.data()));
-        return emitError(FileLineColLoc::get(fileName, line, column))
-               << "brackets nest more than " << maxDepth << " deep";
-      }
-      rest = rest.drop_front();
-    }
-  }
-  return success();
-}
-
 static OwningOpRef<ModuleOp> parseAndCheck(MLIRContext &context,
                                            const llvm::SourceMgr &sources,
                                            StringRef fileName) {
   Location start = FileLineColLoc::get(&context, fileName, 1, 1);
   Block parsed;
   AsmParserState state;
-  if (failed(checkNesting(sources, StringAttr::get(&context, fileName))) ||
-      failed(
-          parseAsmSourceFile(sources, &parsed, ParserConfig(&context), &state)))
+  if (failed(fuse::checkText(sources, context)) ||
+      failed(parseAsmSourceFile(sources, &parsed, ParserConfig(&context),
+                                &state)) ||
+      failed(fuse::checkCounts(parsed)))
     return nullptr;
 
   // The functions may or may not be wrapped in `module { ... }`.
@@ -161,6 +136,8 @@ static OwningOpRef<ModuleOp> parseAndCheck(MLIRContext &context,
 
 llvm::Expected<OwningOpRef<ModuleOp>>
 fuse::parseGraphs(MLIRContext &context, StringRef source, StringRef fileName) {
+  if (llvm::Error error = checkSourceSize(source, fileName))
+    return error;
   // The tile dialect is for the schedule that a function may carry.
   context.loadDialect<FuseDialect, func::FuncDialect, arith::ArithDialect,
                       math::MathDialect, tile::TileDialect>();

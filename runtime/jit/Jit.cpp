@@ -1,15 +1,27 @@
 // Modules that compile each variant when a call first needs it.
 #include "codegen/Compiler.h"
+#include "codegen/FatalErrors.h"
+#include "dialect/fuse/Limits.h"
 #include "lowering/Differentiate.h"
 #include "runtime/jit/Bundler.h"
 #include "runtime/jit/Cache.h"
+#include "runtime/jit/DiskCache.h"
 #include "runtime/launcher/Module.h"
+
+#include "llvm/Support/BuryPointer.h"
 
 namespace tilefuse::runtime {
 namespace {
 
-Status toCompileError(llvm::Error error) {
-  return {TILEFUSE_COMPILE_ERROR, llvm::toString(std::move(error))};
+Status toStatus(llvm::Error error) {
+  Status status;
+  llvm::handleAllErrors(std::move(error), [&](const llvm::ErrorInfoBase &info) {
+    const bool isMemory =
+        info.convertToErrorCode() == std::errc::not_enough_memory;
+    status = {isMemory ? TILEFUSE_DEVICE_ERROR : TILEFUSE_COMPILE_ERROR,
+              info.message()};
+  });
+  return status;
 }
 
 GradientOptions toOptions(const GradientChoice &choice) {
@@ -37,8 +49,12 @@ public:
     std::unique_ptr<JitSource> jit(new JitSource(source, sourceName, gradient));
     std::optional<Sections> entry = findInCache(jit->sourceKey);
     if (!entry) {
-      TILEFUSE_TRY(jit->parse());
-      entry = {{interfaceSection, jit->compiler->getInterface()}};
+      entry = {{labelSection, concat(sourceName, ": the interface",
+                                     gradient ? " of a gradient" : "")}};
+      TILEFUSE_TRY(jit->useCompiler([&] {
+        (*entry)[interfaceSection] = jit->compiler->getInterface();
+        return llvm::Error::success();
+      }));
       addToCache(jit->sourceKey, *entry);
     }
     return Module::create((*entry)[interfaceSection], std::move(jit));
@@ -62,16 +78,18 @@ public:
       }
     }
 
-    TILEFUSE_TRY(parse());
-    llvm::Expected<Code> code =
-        compileCode(*compiler, function, variant, target);
-    if (!code)
-      return toCompileError(code.takeError());
+    Code code;
+    TILEFUSE_TRY(useCompiler([&] {
+      return compileCode(*compiler, function, variant, target).moveInto(code);
+    }));
     ++getCounter(TILEFUSE_COMPILES);
-    Sections entry;
-    addCode(entry, prefix, *code);
+    const FunctionInfo &info = compiler->getFunctions()[function];
+    Sections entry{
+        {labelSection, concat(sourceName, ": ", info.name, ", ",
+                              info.variants[variant], ", ", target)}};
+    addCode(entry, prefix, code);
     addToCache(key, entry);
-    return std::move(*code);
+    return code;
   }
 
 private:
@@ -80,18 +98,32 @@ private:
       : source(source), sourceName(std::move(sourceName)), gradient(gradient),
         sourceKey(makeCacheKey({source, gradient ? toKey(*gradient) : ""})) {}
 
-  Status parse() {
-    if (compiler)
-      return {};
-    auto created = Compiler::create(source, sourceName);
-    if (!created)
-      return toCompileError(created.takeError());
-    if (gradient)
-      if (llvm::Error error = (*created)->differentiate(gradient->function,
-                                                        toOptions(*gradient)))
-        return toCompileError(std::move(error));
-    compiler = std::move(*created);
-    return {};
+  llvm::Error parse() {
+    if (llvm::Error error =
+            Compiler::create(source, sourceName).moveInto(compiler))
+      return error;
+    if (!gradient)
+      return llvm::Error::success();
+    llvm::Error error =
+        compiler->differentiate(gradient->function, toOptions(*gradient));
+    if (error)
+      compiler.reset();
+    return error;
+  }
+
+  /// Parses the source if need be, and then runs `work`.
+  Status useCompiler(llvm::function_ref<llvm::Error()> work) {
+    Status status;
+    llvm::Error fatal = catchFatalErrors([&] {
+      status = toStatus(compiler ? llvm::Error::success() : parse());
+      if (!status.failed())
+        status = toStatus(work());
+    });
+    if (!fatal)
+      return status;
+    // It was left in the middle of a change. The next call makes another.
+    llvm::BuryPointer(std::move(compiler));
+    return toStatus(std::move(fatal));
   }
 
   const std::string source;
@@ -106,6 +138,7 @@ private:
 
 Result<std::unique_ptr<Module>> compileModule(std::string_view source,
                                               const std::string &sourceName) {
+  TILEFUSE_TRY(toStatus(fuse::checkSourceSize(source, sourceName)));
   return JitSource::createModule(source, sourceName, std::nullopt);
 }
 

@@ -11,10 +11,20 @@ namespace {
 
 thread_local std::string lastError;
 
-tilefuse_status report(const Status &status) {
-  if (status.failed()) [[unlikely]]
-    lastError = status.message();
-  return status.code();
+/// Runs the body of a C function. The standard library's std::bad_alloc is the
+/// one exception that can arrive here, and must not reach the caller.
+template <typename Body>
+tilefuse_status report(Body body) {
+  try {
+    const Status status = body();
+    if (status.failed()) [[unlikely]]
+      lastError = status.message();
+    return status.code();
+  } catch (const std::bad_alloc &) {
+    // It is short enough to need no allocation.
+    lastError = "out of memory";
+    return TILEFUSE_DEVICE_ERROR;
+  }
 }
 
 Status requireNonNull(const void *pointer, const char *name) {
@@ -58,11 +68,13 @@ const tilefuse_function *wrap(const Function &function) {
 
 template <typename Create>
 tilefuse_status createModule(tilefuse_module **module, Create create) {
-  if (!module)
-    return report(requireNonNull(module, "module"));
-  Result<std::unique_ptr<Module>> created = create();
-  *module = reinterpret_cast<tilefuse_module *>(created->release());
-  return report(created.takeStatus());
+  return report([&] {
+    TILEFUSE_TRY(requireNonNull(static_cast<const void *>(module), "module"));
+    *module = nullptr;
+    Result<std::unique_ptr<Module>> created = create();
+    *module = reinterpret_cast<tilefuse_module *>(created->release());
+    return created.takeStatus();
+  });
 }
 
 template <typename Use>
@@ -72,7 +84,7 @@ tilefuse_status withCall(const tilefuse_function *function,
     TILEFUSE_TRY(requireNonNull(function, "function"));
     TILEFUSE_TRY(checkSizedStruct(call, "call"));
     return use(*unwrap(function));
-  }());
+  });
 }
 
 using ModuleResult = Result<std::unique_ptr<Module>>;
@@ -150,7 +162,7 @@ tilefuse_status tilefuse_find_function(const tilefuse_module *module,
     }
     return fail(TILEFUSE_NOT_FOUND, "no function is named '", name,
                 "'; the module has ", names.empty() ? "none" : names);
-  }());
+  });
 }
 
 const char *tilefuse_function_name(const tilefuse_function *function) {
@@ -199,7 +211,7 @@ tilefuse_status tilefuse_differentiate(const tilefuse_function *function,
       *backward = wrap(*pair->second);
     }
     return pair.takeStatus();
-  }());
+  });
 }
 
 tilefuse_status tilefuse_result_shapes(const tilefuse_function *function,
@@ -247,7 +259,7 @@ tilefuse_status tilefuse_device_target(DLDevice device, const char **target) {
     Result<Device *> found = Device::get(device);
     *target = found.failed() ? nullptr : (*found)->getTarget();
     return found.takeStatus();
-  }());
+  });
 }
 
 size_t tilefuse_thread_count() { return getThreadCount(); }

@@ -55,28 +55,6 @@ uint64_t computeChecksum(std::string_view body) {
   return XXH64(body.data(), body.size(), /*seed=*/0);
 }
 
-/// Returns why the file cannot be read, or nothing.
-std::string readAll(int file, std::string &bytes) {
-  struct stat facts{};
-  if (file < 0 || fstat(file, &facts) != 0)
-    return std::generic_category().message(errno);
-  if (!S_ISREG(facts.st_mode))
-    return "not a regular file";
-  if (facts.st_size > maxBundleSize)
-    return "larger than any bundle";
-  bytes.resize(facts.st_size);
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t got = read(file, &bytes[done], bytes.size() - done);
-    if (got > 0)
-      done += got;
-    else if (got == 0)
-      bytes.resize(done);
-    else if (errno != EINTR)
-      return std::generic_category().message(errno);
-  }
-  return "";
-}
-
 } // namespace
 
 std::string packSections(const Sections &sections) {
@@ -144,14 +122,34 @@ std::optional<Code> findCode(const Sections &sections,
   return code;
 }
 
+std::string readAll(int file, std::string &bytes) {
+  struct stat facts{};
+  if (file < 0 || fstat(file, &facts) != 0)
+    return std::generic_category().message(errno);
+  if (!S_ISREG(facts.st_mode))
+    return "not a regular file";
+  if (facts.st_size > maxBundleSize)
+    return "larger than any bundle";
+  bytes.resize(facts.st_size);
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t got = read(file, &bytes[done], bytes.size() - done);
+    if (got > 0)
+      done += got;
+    else if (got == 0)
+      bytes.resize(done);
+    else if (errno != EINTR)
+      return std::generic_category().message(errno);
+  }
+  return "";
+}
+
 Result<std::string> readFile(const std::string &path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const std::unique_ptr<const int, void (*)(const int *)> closer(
+      file < 0 ? nullptr : &file, [](const int *open) { close(*open); });
   std::string bytes;
-  const std::string problem = readAll(file, bytes);
-  if (file >= 0)
-    close(file);
-  if (!problem.empty())
+  if (const std::string problem = readAll(file, bytes); !problem.empty())
     return fail(TILEFUSE_NOT_FOUND, "cannot read ", path, ": ", problem);
   return bytes;
 }

@@ -33,6 +33,8 @@ void addCode(Sections &sections, const std::string &prefix, Code code);
 std::optional<Code> findCode(const Sections &sections,
                              const std::string &prefix);
 
+/// Reads an open regular file. Returns why it cannot, or nothing.
+std::string readAll(int file, std::string &bytes);
 Result<std::string> readFile(const std::string &path);
 
 } // namespace tilefuse::runtime

@@ -122,8 +122,7 @@ Result<const Function::LoadedVariant *> Function::load(size_t variant,
     return executable.takeStatus();
   entry->executable = std::move(*executable);
   entry->next = loaded[variant].load();
-  loaded[variant].store(entry.get());
-  return owned.emplace_back(std::move(entry)).get();
+  return loaded[variant] = owned.emplace_back(std::move(entry)).get();
 }
 
 template <typename Use>

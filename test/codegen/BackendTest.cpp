@@ -1,11 +1,14 @@
 // Assembling, linking and loading, and how each of them fails.
 
+#include "codegen/FatalErrors.h"
 #include "codegen/TemporaryFile.h"
 #include "codegen/host/ImageFormat.h"
 #include "test/codegen/TileProgram.h"
 
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/IntrinsicsNVPTX.h"
 #include "llvm/IR/Module.h"
+#include "llvm/Support/BuryPointer.h"
 #include "llvm/Support/FileSystem.h"
 
 #include <gtest/gtest.h>
@@ -167,6 +170,23 @@ TEST(BackendTest, RefusesIntrinsicsThatNeedALibrary) {
         llvm::ConstantFP::get(builder.getFloatTy(), 1)));
     EXPECT_CONTAINS(translation.error(), "calls llvm.tanh.f32");
   }
+}
+
+TEST(BackendTest, FatalErrorLeavesLlvmUsable) {
+  auto doomed = std::make_unique<Translation>("sm_90a");
+  llvm::IRBuilder<> builder(
+      doomed->module->getFunction("kernel")->back().getTerminator());
+  builder.CreateIntrinsic(llvm::Intrinsic::nvvm_tcgen05_wait_ld, {});
+  // Another thread, so that a lock left behind would block this one.
+  std::jthread([&] {
+    llvm::Error error = catchFatalErrors([&] { doomed->error(); });
+    EXPECT_CONTAINS(toString(std::move(error)),
+                    "internal error of the compiler: Cannot select");
+  }).join();
+  llvm::BuryPointer(std::move(doomed));
+  EXPECT_TRUE(Translation("gfx942").binary().bytes.starts_with("\177ELF"));
+  EXPECT_CONTAINS(Translation("sm_90a", {.ptxas = "none"}).binary().bytes,
+                  ".entry kernel");
 }
 
 TEST(BackendTest, LinksOnManyThreadsAndLeavesSignalsAlone) {

@@ -2,8 +2,8 @@ find_package(GTest REQUIRED)
 
 # Each has a driver's name, so the launcher's dlopen finds it in a test that links it. Folders of
 # their own keep them from every other program.
-function(tilefuse_fake_driver vendor source file version)
-  add_library(tilefuse-fake-${vendor} SHARED ${source})
+function(tilefuse_fake_driver vendor file version)
+  add_library(tilefuse-fake-${vendor} SHARED ${ARGN})
   target_include_directories(tilefuse-fake-${vendor} PUBLIC ${PROJECT_SOURCE_DIR})
   target_include_directories(tilefuse-fake-${vendor} SYSTEM PUBLIC ${DLPACK_INCLUDE_DIR})
   set_target_properties(tilefuse-fake-${vendor} PROPERTIES
@@ -11,8 +11,8 @@ function(tilefuse_fake_driver vendor source file version)
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake-${vendor}/lib)
 endfunction()
 
-tilefuse_fake_driver(cuda FakeCuda.cpp cuda 1)
-tilefuse_fake_driver(rocm FakeHip.cpp amdhip64 7)
+tilefuse_fake_driver(cuda cuda 1 FakeCuda.cpp FakeCudaGraphs.cpp)
+tilefuse_fake_driver(rocm amdhip64 7 FakeHip.cpp)
 
 function(tilefuse_runtime_test name)
   add_executable(tilefuse-${name}-test Support.cpp ${ARGN})
@@ -53,18 +53,20 @@ foreach(copy SystemHip TritonHip)
   target_link_libraries(tilefuse-launcher-test PRIVATE tilefuse-${copy})
 endforeach()
 
-tilefuse_runtime_test(jit CacheTest.cpp GradientTest.cpp JitTest.cpp)
+tilefuse_runtime_test(jit CacheTest.cpp FaultTest.cpp GradientTest.cpp JitTest.cpp)
 target_compile_definitions(tilefuse-jit-test PRIVATE DRIVER="$<TARGET_FILE:tilefuse-driver>")
 add_dependencies(tilefuse-jit-test tilefuse-driver)
 target_link_libraries(tilefuse-jit-test PRIVATE tilefuse_shared)
 
 add_test(NAME package COMMAND ${CMAKE_COMMAND}
   -DSOURCE=${PROJECT_SOURCE_DIR} -DBUILD=${PROJECT_BINARY_DIR} -DLIBDIR=${CMAKE_INSTALL_LIBDIR}
-  -DCOMPILER=${CMAKE_C_COMPILER} -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF}
+  -DCOMPILER=${CMAKE_C_COMPILER} -DCXX_COMPILER=${CMAKE_CXX_COMPILER}
+  -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/PackageTest.cmake)
 
 # Only so that clang-tidy and editors know how the examples compile.
 add_library(tilefuse-c-example OBJECT EXCLUDE_FROM_ALL
+  ${PROJECT_SOURCE_DIR}/docs/examples/c/decode.cpp
   ${PROJECT_SOURCE_DIR}/docs/examples/c/main.c ${PROJECT_SOURCE_DIR}/docs/examples/c/train.c)
 target_include_directories(tilefuse-c-example
   PRIVATE ${PROJECT_SOURCE_DIR}/runtime ${DLPACK_INCLUDE_DIR})

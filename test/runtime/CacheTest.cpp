@@ -1,6 +1,9 @@
 #include "test/runtime/NormCall.h"
 
+#include <csignal>
 #include <fstream>
+#include <sys/resource.h>
+#include <sys/stat.h>
 
 namespace tilefuse::runtime::test {
 namespace {
@@ -91,6 +94,76 @@ TEST_F(Cache, FolderThatCannotBeWrittenOnlyCostsCompiles) {
   EXPECT_TRUE(newProcessCompiles(1));
   EXPECT_TRUE(newProcessCompiles(1));
   EXPECT_EQ(readText(cache), "in the way");
+}
+
+TEST_F(Cache, FullDiskOnlyCostsCompiles) {
+  EXPECT_TRUE(passesInChildren(1, [&] {
+    // Writes then stop partway, as on a full disk.
+    const rlimit tiny{100, RLIM_INFINITY};
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &tiny);
+    expectCompiles(1);
+  }));
+  EXPECT_TRUE(listEntries().empty());
+}
+
+TEST_F(Cache, OnlyTheUsersOwnPlainFilesAreRead) {
+  std::vector<std::function<void(const fs::path &)>> swaps = {
+      [&](const fs::path &path) {
+        fs::rename(path, folder / path.filename());
+        fs::create_symlink(folder / path.filename(), path);
+      },
+      [](const fs::path &path) {
+        fs::remove(path);
+        mkfifo(path.c_str(), 0600);
+      }};
+  if (geteuid() == 0)
+    swaps.emplace_back(
+        [](const fs::path &path) { ASSERT_EQ(chown(path.c_str(), 1, 1), 0); });
+  ASSERT_TRUE(newProcessCompiles(1));
+  for (const auto &swap : swaps) {
+    for (const fs::path &entry : listEntries()) {
+      EXPECT_EQ(fs::status(entry).permissions(),
+                fs::perms::owner_read | fs::perms::owner_write);
+      swap(entry);
+    }
+    EXPECT_TRUE(newProcessCompiles(1));
+  }
+}
+
+TEST_F(Cache, KeepsWhatWasUsedLastWithinItsLimit) {
+  auto countBytes = [&] {
+    uintmax_t bytes = 0;
+    for (const fs::path &entry : listEntries())
+      bytes += fs::file_size(entry);
+    return bytes;
+  };
+  auto compilesVersion = [&](int version, uint64_t count) {
+    // A file's time has a coarse clock.
+    if (fs::exists(cache))
+      for (const fs::path &entry : listEntries())
+        fs::last_write_time(entry, fs::last_write_time(entry) -
+                                       std::chrono::seconds(1));
+    return passesInChildren(1, [&] {
+      source += std::string(version, '\n');
+      expectCompiles(count);
+    });
+  };
+  ASSERT_TRUE(compilesVersion(0, 1));
+  const uintmax_t limit = countBytes() * 7 / 2;
+  setenv("TILEFUSE_CACHE_MB", std::to_string(limit / 1e6).c_str(), 1);
+  std::ofstream(cache / "notes.txt").close();
+  for (int version = 1; version < 6; ++version) {
+    EXPECT_TRUE(compilesVersion(version, 1));
+    EXPECT_TRUE(compilesVersion(0, 0));
+    EXPECT_LE(countBytes(), limit);
+  }
+  EXPECT_TRUE(compilesVersion(5, 0));
+  EXPECT_TRUE(compilesVersion(1, 1));
+  EXPECT_TRUE(fs::exists(cache / "notes.txt"));
+  setenv("TILEFUSE_CACHE_MB", "0", 1);
+  EXPECT_TRUE(compilesVersion(0, 1));
+  unsetenv("TILEFUSE_CACHE_MB");
 }
 
 TEST_F(Cache, ProcessesShareAnEmptyFolder) {

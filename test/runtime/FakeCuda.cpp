@@ -225,6 +225,8 @@ Error cuLaunchKernelEx(const LaunchConfig *config, Handle handle,
       config->sharedBytes > std::max(defaultSharedLimit,
                                      kernel.sharedLimits[getCurrent()->device]))
     return invalidValue;
+  if (fake.capturing && config->stream != fake.capturing)
+    return unsafeDuringCapture;
   if (fake.launchError != 0 || !fake.recording)
     return fake.launchError;
   FakeCuda::Launch &launch = fake.launches.emplace_back(FakeCuda::Launch{
@@ -235,11 +237,7 @@ Error cuLaunchKernelEx(const LaunchConfig *config, Handle handle,
   return 0;
 }
 
-// A launch must not allocate, copy or wait.
-Error cuMemAlloc_v2(uint64_t *, size_t) { return unsupported; }
-Error cuMemFree_v2(uint64_t) { return unsupported; }
-Error cuMemcpyHtoD_v2(uint64_t, const void *, size_t) { return unsupported; }
-Error cuMemcpyDtoH_v2(void *, uint64_t, size_t) { return unsupported; }
+// A launch must not wait.
 Error cuEventCreate(Handle *, unsigned) { return unsupported; }
 Error cuEventRecord(Handle, Handle) { return unsupported; }
 Error cuEventSynchronize(Handle) { return unsupported; }

@@ -52,6 +52,8 @@ struct FakeCuda {
   std::vector<TensorMap> maps;
   std::vector<Launch> launches;
   int loads = 0, unloads = 0;
+  /// The stream whose launches go into a graph.
+  void *capturing = nullptr;
 };
 
 } // namespace tilefuse::runtime::test

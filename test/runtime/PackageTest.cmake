@@ -13,6 +13,7 @@ endfunction()
 
 run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${prefix} --strip)
 run(${CMAKE_COMMAND} -S ${example} -B ${work}/build -DCMAKE_PREFIX_PATH=${prefix}
+    -DCMAKE_CXX_COMPILER=${CXX_COMPILER} "-DCMAKE_CXX_FLAGS=-Wall -Werror"
     -DCMAKE_C_COMPILER=${COMPILER} "-DCMAKE_C_FLAGS=-Wall -Wextra -Wpedantic -Werror")
 run(${CMAKE_COMMAND} --build ${work}/build)
 run(${prefix}/bin/tilefuse compile ${example}/rms_norm.mlir --target host --grad --wrt weight

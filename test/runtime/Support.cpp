@@ -6,21 +6,34 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static std::atomic<size_t> allocations;
+static std::atomic<size_t> allocations, frees, largestAllocation = SIZE_MAX;
 
-void *operator new(size_t size) {
+void *operator new(size_t size, const std::nothrow_t &) noexcept {
+  if (size > largestAllocation)
+    return nullptr;
   ++allocations;
   return std::malloc(size);
 }
-void *operator new(size_t size, const std::nothrow_t &) noexcept {
-  return operator new(size);
+void *operator new(size_t size) {
+  if (void *pointer = operator new(size, std::nothrow))
+    return pointer;
+  throw std::bad_alloc();
 }
-void operator delete(void *pointer) noexcept { std::free(pointer); }
-void operator delete(void *pointer, size_t) noexcept { std::free(pointer); }
+void operator delete(void *pointer) noexcept {
+  frees += pointer != nullptr;
+  std::free(pointer);
+}
+void operator delete(void *pointer, size_t) noexcept {
+  operator delete(pointer);
+}
 
 namespace tilefuse::runtime::test {
 
 size_t countAllocations() { return allocations; }
+
+ptrdiff_t countLiveAllocations() { return allocations - frees; }
+
+void limitAllocations(size_t bytes) { largestAllocation = bytes; }
 
 const DLTensor *Tensor::describe() {
   described = {

@@ -84,6 +84,10 @@ bool passesInChildren(int count, const std::function<void()> &work);
 
 /// Calls of operator new so far, on all threads and in all libraries.
 size_t countAllocations();
+/// Those of them that were not deleted.
+ptrdiff_t countLiveAllocations();
+/// Makes operator new fail for anything larger.
+void limitAllocations(size_t bytes);
 
 } // namespace tilefuse::runtime::test
 

@@ -10,6 +10,10 @@ namespace tilefuse::driver {
 Command getCompileCommand();
 Command getRunCommand();
 Command getInfoCommand();
+Command getCacheCommand();
+
+/// Its folder, size and limit, in one line.
+std::string describeCache();
 
 } // namespace tilefuse::driver
 

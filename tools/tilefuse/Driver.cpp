@@ -1,5 +1,6 @@
 #include "tools/tilefuse/Driver.h"
 
+#include "codegen/FatalErrors.h"
 #include "runtime/tilefuse.h"
 #include "tools/tilefuse/Commands.h"
 #include "tools/tilefuse/Files.h"
@@ -24,7 +25,7 @@ static void printOverview(ArrayRef<Command> commands, raw_ostream &stream) {
 
 static Error dispatch(ArrayRef<const char *> words) {
   std::vector<Command> commands = {getCompileCommand(), getRunCommand(),
-                                   getInfoCommand()};
+                                   getInfoCommand(), getCacheCommand()};
   if (words.empty()) {
     printOverview(commands, errs());
     return usageError("no command is given");
@@ -55,9 +56,13 @@ static Error dispatch(ArrayRef<const char *> words) {
 }
 
 int tilefuse_driver_main(int argc, char **argv) {
-  Error error = dispatch(ArrayRef<const char *>(argv, argc).drop_front());
+  std::optional<Error> error;
+  if (Error fatal = tilefuse::catchFatalErrors([&] {
+        error = dispatch(ArrayRef<const char *>(argv, argc).drop_front());
+      }))
+    error = std::move(fatal);
   // Writing nothing more still reports a standard output that was full.
   Error flushed =
       writeFile("-", [](raw_ostream &) { return Error::success(); });
-  return report(joinErrors(std::move(error), std::move(flushed)));
+  return report(joinErrors(std::move(*error), std::move(flushed)));
 }

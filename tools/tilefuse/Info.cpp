@@ -2,11 +2,9 @@
 
 #include "codegen/Compiler.h"
 #include "runtime/jit/DeviceAccess.h"
-#include "runtime/jit/DiskCache.h"
 #include "tools/tilefuse/Commands.h"
 
 #include "llvm/Config/llvm-config.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
@@ -25,29 +23,6 @@ static void printDevices() {
   }
 }
 
-static void printCache() {
-  std::string folder = getCacheDirectory();
-  if (folder.empty()) {
-    outs() << "\nCache: off, since neither TILEFUSE_CACHE_DIR nor a home "
-              "folder is set\n";
-    return;
-  }
-  uint64_t entries = 0;
-  uint64_t bytes = 0;
-  std::error_code error;
-  for (sys::fs::recursive_directory_iterator entry(folder, error), end;
-       !error && entry != end; entry.increment(error)) {
-    ErrorOr<sys::fs::basic_file_status> status = entry->status();
-    if (status && sys::fs::is_regular_file(*status)) {
-      ++entries;
-      bytes += status->getSize();
-    }
-  }
-  outs() << formatv("\nCache: {0} ({1} {2}, {3:f1} MB)\n", folder, entries,
-                    entries == 1 ? "entry" : "entries",
-                    static_cast<double>(bytes) / 1e6);
-}
-
 static Error printInfo(const CommandLine &) {
   outs() << "tilefuse " << tilefuse_version()
          << ", with LLVM and MLIR " LLVM_VERSION_STRING "\n";
@@ -55,7 +30,7 @@ static Error printInfo(const CommandLine &) {
   outs() << "\nTargets:\n";
   for (const std::string &target : Compiler::getTargets())
     outs() << "  " << target << '\n';
-  printCache();
+  outs() << "\nCache: " << describeCache() << '\n';
   return Error::success();
 }
 

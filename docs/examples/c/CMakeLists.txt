@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(tilefuse_example C)
+project(tilefuse_example C CXX)
 
 find_package(tilefuse REQUIRED)
 
@@ -14,3 +14,15 @@ target_link_libraries(with_launcher PRIVATE tilefuse::launcher)
 # Takes a bundle that was compiled with --grad.
 add_executable(train train.c)
 target_link_libraries(train PRIVATE tilefuse::launcher)
+
+# Both take a bundle made from decode.mlir.
+set(CMAKE_CXX_STANDARD 20)
+add_executable(decode decode.cpp)
+target_link_libraries(decode PRIVATE tilefuse::launcher)
+
+find_package(CUDAToolkit QUIET)
+if(TARGET CUDA::cuda_driver)
+  add_executable(decode_cuda decode.cpp)
+  target_compile_definitions(decode_cuda PRIVATE WITH_CUDA)
+  target_link_libraries(decode_cuda PRIVATE tilefuse::launcher CUDA::cuda_driver)
+endif()

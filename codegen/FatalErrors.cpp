@@ -1,0 +1,62 @@
+// This file is compiled with exceptions. Ours pass through code that is not,
+// much as a longjmp would, and install no signal handler as LLVM's own crash
+// recovery does.
+#include "codegen/FatalErrors.h"
+
+#include "llvm/Support/PrettyStackTrace.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <mutex>
+
+using namespace llvm;
+
+namespace tilefuse {
+namespace {
+
+thread_local int catchers = 0;
+thread_local SmallVector<void (*)(), 4> actions;
+
+/// These are the handlers of this library's own hidden copy of LLVM.
+void installHandlers() {
+  install_fatal_error_handler([](void *, const char *reason, bool) {
+    if (catchers > 0)
+      throw std::runtime_error(reason);
+    errs() << "tilefuse: fatal error in LLVM: " << reason << '\n';
+  });
+  install_bad_alloc_error_handler(
+      [](void *, const char *, bool) { throw std::bad_alloc(); });
+}
+
+} // namespace
+
+Error catchFatalErrors(function_ref<void()> work) {
+  static std::once_flag installed;
+  std::call_once(installed, installHandlers);
+  const size_t outerActions = actions.size();
+  const void *trace = SavePrettyStackState();
+  auto recover = [&] {
+    --catchers;
+    RestorePrettyStackState(trace);
+    while (actions.size() > outerActions)
+      actions.pop_back_val()();
+  };
+  try {
+    ++catchers;
+    work();
+    --catchers;
+    return Error::success();
+  } catch (const std::bad_alloc &) {
+    recover();
+    return createStringError(std::errc::not_enough_memory, "out of memory");
+  } catch (const std::exception &error) {
+    recover();
+    return createStringError(Twine("internal error of the compiler: ") +
+                             error.what());
+  }
+}
+
+OnFatalError::OnFatalError(void (*action)()) { actions.push_back(action); }
+
+OnFatalError::~OnFatalError() { actions.pop_back(); }
+
+} // namespace tilefuse

@@ -1,0 +1,33 @@
+// .npy and safetensors files. What is read must survive being written.
+#include "tools/tilefuse/TensorFiles.h"
+
+#include "llvm/Support/raw_ostream.h"
+
+using namespace llvm;
+using namespace tilefuse::driver;
+
+static void checkRoundTrip(Expected<Tensor> tensor) {
+  if (!tensor)
+    return consumeError(tensor.takeError());
+  std::string file;
+  raw_string_ostream stream(file);
+  writeSafetensors({{"x", &*tensor}}, stream);
+  const Tensor again =
+      cantFail(cantFail(SafetensorsReader::open(file)).read("x"));
+  if (again.describe() != tensor->describe() ||
+      again.getBytes() != std::as_const(*tensor).getBytes())
+    std::abort();
+  consumeError(writeNpy(again, nulls()));
+}
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  const StringRef bytes(reinterpret_cast<const char *>(data), size);
+  for (const ElementType *wanted : {&ElementType::bf16, &ElementType::e4m3})
+    checkRoundTrip(readNpy(bytes, *wanted));
+  if (Expected<SafetensorsReader> reader = SafetensorsReader::open(bytes))
+    checkRoundTrip(reader->read("x"));
+  else
+    consumeError(reader.takeError());
+  return 0;
+}

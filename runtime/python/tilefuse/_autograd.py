@@ -9,7 +9,7 @@ import torch
 from . import _native
 from ._errors import Error
 from ._signature import Signature
-from ._torch import Torch
+from ._torch import Torch, refuse_transforms
 
 _MEMORY_SAVING = 1
 _DETERMINISTIC = 2
@@ -121,6 +121,7 @@ class Autograd:
         is_deterministic = torch.are_deterministic_algorithms_enabled()
         pair = self._find_pair(wanted, self._flags | _DETERMINISTIC * is_deterministic)
         if launch:
+            refuse_transforms(self._signature)
             return TilefuseFunction.apply(pair, *arguments)  # type: ignore[no-untyped-call]
 
         # Each result is laid out as its gradient most likely will be.

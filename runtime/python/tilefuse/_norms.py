@@ -106,7 +106,9 @@ def normalize(
         from ._distributed import normalize_shards
 
         return normalize_shards(recipe, input, row, weight, bias, eps, residual, dropout)
-    if not 0 < len(row) <= rank:
+    if input.is_nested:
+        raise ArgumentError(f"{recipe.op}: input: pass a nested tensor's values() instead")
+    if not 0 < len(row) <= rank or min(row) < 0:
         raise ArgumentError(
             f"{recipe.op}: normalized_shape: expected 1 to {rank} sizes, got {list(row)}"
         )

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from . import _native
 from ._errors import Error
@@ -17,6 +18,11 @@ PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 def is_watched() -> bool:
     """Whether something in PyTorch is waiting to see each operator."""
     return bool(_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
+
+
+def refuse_transforms(signature: Signature) -> None:
+    if _are_functorch_transforms_active():
+        raise Error(f"{signature.name} does not support the transforms of torch.func")
 
 
 def copy_results(
@@ -69,8 +75,7 @@ class Torch(Framework):
     ) -> tuple[Any, ...]:
         if self._is_plain(like, arguments) or not launch or not self.signature.tensor_positions:
             return self.launch(like, arguments, out, launch)
-        if _are_functorch_transforms_active():
-            raise Error(f"{self.signature.name} does not support the transforms of torch.func")
+        refuse_transforms(self.signature)
         from ._ops import dispatch
 
         results = dispatch(self, arguments)
@@ -90,7 +95,8 @@ class Torch(Framework):
         for position in self.signature.tensor_positions:
             if type(arguments[position]) not in PLAIN_TYPES:
                 return False
-        return not (like.is_meta or is_watched())
+        # Compiled autograd traces the backward pass of an eager call.
+        return not (is_dynamo_compiling() or like.is_meta or is_watched())
 
     def needs_gradients(self, arguments: tuple[Any, ...]) -> bool:
         for position in self.signature.tensor_positions:

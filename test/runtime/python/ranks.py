@@ -70,7 +70,12 @@ def check_fsdp2(mesh):
 
 def check_sequence_parallel(mesh):
     # With 3 positions, the shards are uneven, and one of four is empty.
-    for length, index, compiles in [(8, 0, False), (3, 0, False), (3, 2, False), (8, 2, True)]:
+    for length, index, compiles in [
+        (8, 0, False),
+        (3, 0, False),
+        (3, 2, False),
+        (8, 2, mesh.size() == 2),
+    ]:
         ours, plain = (model[index] for model in make_pair())
         parallelize_module(ours, mesh, SequenceParallel())
         run = torch.compile(ours, backend="aot_eager", fullgraph=True) if compiles else ours

@@ -55,6 +55,7 @@ def test_default_epsilon_is_pytorchs(device, op, dtype):
         ((torch.ones(2, 8), [8], torch.ones(9)), r"'weight': expected shape \[8\]"),
         ((torch.ones(8), [2, 8]), "normalized_shape"),
         ((torch.ones(8), []), "normalized_shape"),
+        ((torch.ones(8), [-1]), "normalized_shape"),
         ((torch.ones(2, 8).int(), [8]), "input: expected float16.*int32"),
         ((torch.ones(2, 8), [8], torch.ones(8, device="meta")), "'weight'"),
     ],
@@ -111,6 +112,32 @@ def test_residual_dropout_and_zero_centered_weight(device, name):
     expected = formula(summed, [40], 1 + weight, *bias, eps=1e-5), summed
     assert_near(with_gradients((y, total), leaves), with_gradients(expected, wide))
     assert torch.equal(norm.eval()(*leaves[:2])[1], leaves[0] + leaves[1])
+
+
+def test_both_terms_of_a_sum_share_one_gradient(device):
+    norm, leaves = randomized(nn.LayerNorm(40)).to(device), draw(device, (6, 40), (6, 40))
+    actual, total = with_gradients(norm(*leaves), leaves), leaves[0] + leaves[1]
+    assert actual[2].data_ptr() == actual[3].data_ptr()
+    assert_near(actual, with_gradients((norm(total), total), leaves))
+
+
+@OPS
+def test_the_shortcut_changes_nothing(device, op):
+    """Each call comes after one that could take it."""
+    x, weight = torch.randn(2, 6, 40, device=device), torch.randn(40, device=device)
+
+    def run(x, weight, library=tilefuse):
+        getattr(tilefuse, op)(x.new_ones(1, 1, 40, dtype=F32), [40], weight.new_ones(40, dtype=F32))
+        return getattr(library, op)(x, [40], weight, eps=1e-3)
+
+    for given in (x, x.transpose(0, 1), x[:, ::2]):
+        assert_close(run(given, weight), run(given, weight, functional))
+        assert run(given, weight).is_contiguous()
+    assert run(x.half(), weight).dtype == F16
+    assert run(x, weight.clone().requires_grad_()).requires_grad
+    assert run(x.clone().requires_grad_(), weight).requires_grad
+    with pytest.raises(tilefuse.ArgumentError, match="negated"):
+        run(x, torch._neg_view(weight))
 
 
 def test_rounding_before_the_weight(device):

@@ -10,6 +10,7 @@ import tilefuse
 import torch
 from tilefuse._generated import generated, tensor_type
 from tilefuse._random import draw_seed
+from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -171,6 +172,16 @@ def test_dispatch_modes_see_both_launches():
 def test_function_transforms_are_refused():
     with pytest.raises(tilefuse.Error, match=r"torch\.func"):
         torch.vmap(lambda x: module.drop(x, torch.tensor(1)))(torch.ones(2, 4, 8))
+    with pytest.raises(tilefuse.Error, match=r"torch\.func"):
+        torch.func.grad(lambda x: module.drop(x, torch.tensor(1)).sum())(torch.ones(4, 8))
+
+
+def test_compiled_autograd_traces_an_eager_calls_backward():
+    arguments = norm_arguments("cpu")
+    loss = norm(*arguments).square().sum()
+    with compiled_autograd._enable(torch.compile(backend="aot_eager", fullgraph=True)):
+        loss.backward()
+    assert_close([it.grad for it in arguments], with_gradients(norm, arguments)[1:])
 
 
 def test_masks_follow_the_seed(device):
@@ -228,7 +239,7 @@ def test_exported_program_runs_in_another_process(tmp_path):
     torch.export.save(program, tmp_path / "layer.pt2")
     torch.save((x, layer(x)), tmp_path / "data.pt")
     script = """
-import torch, tilefuse._ops
+import torch, tilefuse.nn
 x, y = torch.load("data.pt")
 assert torch.equal(torch.export.load("layer.pt2").module()(x), y)
 """

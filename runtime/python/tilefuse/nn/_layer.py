@@ -60,6 +60,8 @@ def check_input(input: Tensor, hidden: int) -> None:
         raise ArgumentError(
             f"input: expected shape [batch, length, {hidden}], got {list(input.shape)}"
         )
+    if hasattr(input, "placements"):
+        raise ArgumentError("input: a transformer layer takes no DTensor")
     if not (input.is_cuda or input.is_cpu or input.is_meta):
         raise ArgumentError(f"input: tilefuse has no attention for '{input.device.type}'")
 

@@ -166,6 +166,36 @@ def test_compiled_once_for_all_lengths(device, backend):
         assert_near(*results)
 
 
+@pytest.mark.parametrize(
+    ("page_size", "pre_norm", "make_mask"),
+    [
+        (None, True, lambda: None),
+        (4, False, lambda: (torch.arange(24) >= torch.tensor([[0], [2], [1]]))[:, None, None]),
+        (None, True, lambda: torch.randn(HEADS, 24, 24)),
+    ],
+)
+def test_decoding_equals_one_pass(device, page_size, pre_norm, make_mask):
+    layer, mask = make_layer(device, causal=True, pre_norm=pre_norm), make_mask()
+    mask = mask if mask is None else mask.to(device)
+    x = torch.randn(3, 24, HIDDEN, device=device)
+    cache = tilefuse.KVCache(3, HEADS, 24, HIDDEN // HEADS, page_size=page_size, device=device)
+    with torch.no_grad():
+        steps = [layer(part, mask, cache=cache) for part in x.split([18, 1, 1, 3, 1], 1)]
+        assert_near([torch.cat(steps, 1)], [layer(x, mask)])
+        with pytest.raises(tilefuse.ArgumentError, match="no room"):
+            layer(x[:, :1], mask, cache=cache)
+    assert cache.lengths.tolist() == [24] * 3
+
+
+def test_decoding_compiles_whole(device):
+    layer, x = make_layer(device, causal=True), torch.randn(3, 4, HIDDEN, device=device)
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    cache = tilefuse.KVCache(3, HEADS, 24, HIDDEN // HEADS, device=device)
+    with torch.no_grad():
+        steps = [compiled(token.clone(), cache=cache) for token in x.split(1, 1)]
+        assert_near([torch.cat(steps, 1)], [layer(x)])
+
+
 def test_meta_pickles_and_empty_batches():
     assert make_layer("meta")(torch.empty(3, 7, HIDDEN, device="meta")).shape == (3, 7, HIDDEN)
     layer, x = make_layer("cpu"), torch.randn(3, 7, HIDDEN)

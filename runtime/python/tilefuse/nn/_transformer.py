@@ -1,6 +1,7 @@
 """A whole transformer layer."""
 
-from typing import Literal
+import functools
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
@@ -11,6 +12,9 @@ from .._errors import ArgumentError
 from .._norms import check_probability
 from ._layer import Affine, Options, Weights, check_heads, run_layer
 from ._layer_graphs import ACTIVATIONS
+
+if TYPE_CHECKING:
+    from .._cache import KVCache
 
 _NORMS = ("layer_norm", "rms_norm")
 
@@ -95,11 +99,16 @@ class TransformerLayer(torch.nn.Module):
             else:
                 torch.nn.init.constant_(parameter, name.endswith("_weight"))
 
-    def forward(self, input: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(
+        self, input: Tensor, mask: Tensor | None = None, *, cache: "KVCache | None" = None
+    ) -> Tensor:
         """Takes and gives [batch, length, hidden_size].
 
         `mask` broadcasts to [batch, heads, length, length]. It is true where a key is visible,
         or holds floats to add to the scores. A causal layer applies both.
+
+        With a `cache`, the input continues the sequences that it holds, and is added to it. The
+        mask's last two axes then go by position in the sequence, up to the cache's capacity.
         """
         weights = [
             Affine(getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias"))
@@ -116,7 +125,13 @@ class TransformerLayer(torch.nn.Module):
             *dropouts,
             self.memory_saving,
         )
-        return run_layer(input, mask, Weights(*weights), options)
+        if cache is None:
+            return run_layer(input, mask, Weights(*weights), options)
+        # It brings in the tracer, which training never needs.
+        from ._cached import attend_over
+
+        attend = functools.partial(attend_over, cache)
+        return run_layer(input, mask, Weights(*weights), options, attend)
 
     def extra_repr(self) -> str:
         names = "norm pre_norm eps activation causal dropout attention_dropout".split()

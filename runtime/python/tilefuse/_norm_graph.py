@@ -38,14 +38,18 @@ def _write_sum(
         clauses = f"probability({probability}) seed({seed}) offset({offset})"
         text = f"fuse.dropout {value.name} {clauses} : {value.type}"
         value = graph.add(text, graph.shape, graph.working)
-    if residual is None:
-        return graph.cast(value, graph.input.dtype)
-    value = graph.apply("arith.addf", value, graph.argument("residual", graph.shape, residual))
-    return graph.cast(value, torch.promote_types(graph.input.dtype, residual))
+    if residual is not None:
+        value = graph.apply("arith.addf", value, graph.argument("residual", graph.shape, residual))
+    return value
 
 
 def _write_norm(
-    graph: RowGraph, recipe: Recipe, x: Value, weight: torch.dtype | None, bias: torch.dtype | None
+    graph: RowGraph,
+    recipe: Recipe,
+    x: Value,
+    weight: torch.dtype | None,
+    bias: torch.dtype | None,
+    out_dtype: torch.dtype,
 ) -> Value:
     parameters = {
         name: graph.argument(name, graph.row, dtype)
@@ -66,7 +70,6 @@ def _write_norm(
         text = f"fuse.{recipe.op} {x.name} over {axes} {given}epsilon({epsilon}) : {types}"
         return graph.add(text, graph.shape, dtype)
 
-    out_dtype = recipe.out_dtype or x.dtype
     if recipe.rounded_type is None:
         return write(parameters, out_dtype)
     y = write({}, recipe.rounded_type)
@@ -102,8 +105,14 @@ def norm_function(
     )
     graph = RowGraph(rank - len(row), row, input, working)
     total = _write_sum(graph, input_bias, drops, residual)
-    results = [total if recipe.op == "add" else _write_norm(graph, recipe, total, weight, bias)]
-    if recipe.returns_sum:
+    summed = torch.promote_types(input, residual or input)
+    results = []
+    # Only a sum that the caller gets is rounded, and the norm then sees the same value.
+    if recipe.returns_sum or recipe.op == "add":
+        total = graph.cast(total, summed)
         results.append(total)
+    if recipe.op != "add":
+        out_dtype = recipe.out_dtype or summed
+        results.insert(0, _write_norm(graph, recipe, total, weight, bias, out_dtype))
     (function,) = compile(graph.text(recipe.op, *results), memory_saving=recipe.memory_saving)
     return function

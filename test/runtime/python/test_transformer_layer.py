@@ -310,9 +310,17 @@ def test_gradients_of_a_small_f16_stack(device, pre_norm):
     check_f16_stack(device, pre_norm, count=4, batch=4, length=32, hidden=160)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.long
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("pre_norm", [True, False])
-def test_gradients_of_the_full_f16_stack(gpu, pre_norm):
+def test_gradients_of_a_deep_f16_stack(device, pre_norm):
+    check_f16_stack(device, pre_norm, count=24, batch=4, length=32, hidden=160)
+
+
+@pytest.mark.timeout(600)
+def test_gradients_of_the_full_f16_stack(gpu):
+    """One test, since two workers at once would not fit the card."""
     if torch.cuda.mem_get_info()[0] < 45 << 30:
         pytest.skip("needs 45 GiB of free GPU memory")
-    check_f16_stack(gpu, pre_norm, count=24, batch=64, length=128, hidden=1600)
+    for pre_norm in (True, False):
+        check_f16_stack(gpu, pre_norm, count=24, batch=64, length=128, hidden=1600)

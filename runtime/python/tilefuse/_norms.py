@@ -16,7 +16,6 @@ from ._generated import constant_result
 from ._norm_graph import Recipe, norm_function
 from ._random import draw_seed
 from ._shortcut import remember, try_norm
-from ._torch import is_watched
 
 _MOST_AXES = 8
 _RECIPES = {op: Recipe(op) for op in ("layer_norm", "rms_norm")}
@@ -33,30 +32,6 @@ class Dropout(NamedTuple):
     seed: Tensor
     offset: int = 0
     """Tells apart the masks that share a seed."""
-
-
-class _SharedGradient(torch.autograd.Function):
-    """Gives `input`, and hands its gradient to `twin` as well."""
-
-    @staticmethod
-    def forward(ctx: Any, input: Tensor, twin: Tensor) -> Tensor:
-        return input.detach()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        return gradient, gradient
-
-
-def _share_gradient(input: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-    """Both terms of a sum have one gradient, which the backward kernel need not write twice."""
-    if (
-        is_dynamo_compiling()
-        or not (input.requires_grad and residual.requires_grad and torch.is_grad_enabled())
-        or not (type(input) is type(residual) is Tensor and input.dtype == residual.dtype)
-        or is_watched()
-    ):
-        return input, residual
-    return _SharedGradient.apply(input, residual), residual.detach()  # type: ignore[no-untyped-call]
 
 
 def list_sizes(shape: int | Sequence[int]) -> list[int]:
@@ -119,8 +94,6 @@ def normalize(
     if rank > _MOST_AXES:
         return _normalize_flat(recipe, input, row, weight, bias, eps, residual, dropout)
 
-    if residual is not None and dropout is None:
-        input, residual = _share_gradient(input, residual)
     arguments: list[Any] = [input]
     bias_type = input_bias_type = residual_type = weight_type = None
     if input_bias is not None:

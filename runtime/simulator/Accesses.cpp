@@ -194,6 +194,8 @@ Register addBytes(Decoder &decoder, Register address, uint64_t bytes) {
 
 void emitTransfer(Decoder &decoder, Transfer transfer, Register guard,
                   Register address, ArrayRef<Register> words) {
+  if (transfer.isShared)
+    decoder.countBankConflicts(guard, address, transfer.bytes, transfer.writes);
   Registers inputs = {guard, address};
   if (transfer.writes)
     inputs.append(words.begin(), words.end());

@@ -19,11 +19,25 @@ class Decoder;
 
 using Registers = llvm::SmallVector<Register, 4>;
 
+/// How shared memory serves one kind of access: some lanes at a time.
+struct Banks {
+  /// Each turn takes the next lanes, as many as could fill the banks once.
+  static Banks inOrder(unsigned count, unsigned bytes);
+
+  /// Each is 4 bytes wide.
+  unsigned count;
+  std::array<uint8_t, maxLanes> turns;
+};
+
 /// What one vendor adds to plain LLVM IR.
 class Model {
 public:
   virtual ~Model() = default;
   virtual unsigned getWaveSize() const = 0;
+  /// For accesses of this many bytes in each lane.
+  virtual Banks getBanks(unsigned bytes, bool writes) const {
+    return Banks::inOrder(32, bytes);
+  }
   /// Decodes a call of an intrinsic or of inline assembly. False if it is not
   /// modelled.
   virtual bool decode(llvm::CallInst &call, Decoder &decoder) const = 0;
@@ -72,6 +86,9 @@ public:
   /// Returns true, like `set`.
   bool act(llvm::ArrayRef<Register> results, llvm::ArrayRef<Register> inputs,
            Action action);
+  /// For an access of shared memory by the first `lanes`, where `guard` is set.
+  void countBankConflicts(Register guard, Register address, unsigned bytes,
+                          bool writes, unsigned lanes = maxLanes);
   /// A point at which the order of waves matters.
   void pause() { emit(Wave::pause, {}, {}); }
 

@@ -11,6 +11,7 @@
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
+#include "llvm/Support/Regex.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace llvm;
@@ -218,10 +219,12 @@ Status SimulatedExecutable::report(const Fault &fault, StringRef kernel) const {
     return modules.takeStatus();
   std::string message = formatv("kernel {0}, {1}", kernel, fault.message);
   for (const auto &[label, source] : fault.quotes) {
-    constexpr size_t maxLength = 200;
+    constexpr size_t maxLength = 240;
     std::string text;
     raw_string_ostream(text)
         << *std::next(inst_begin(findKernel(*modules, kernel)), source);
+    // The type of a product's result would fill the line.
+    text = Regex("[{] float, [float, ]*[}]").sub("{...}", text);
     message += formatv("\n  {0}: {1}", label,
                        StringRef(text).trim().take_front(maxLength));
   }
@@ -239,7 +242,9 @@ Status appendToLog(const std::string &path, StringRef kernel,
                          cluster.grid.clusters * cluster.grid.clusterSize},
                         {"instructions", counts.instructions},
                         {"global_accesses", counts.globalAccesses},
-                        {"shared_accesses", counts.sharedAccesses}}
+                        {"shared_accesses", counts.sharedAccesses},
+                        {"read_conflicts", counts.readConflicts},
+                        {"write_conflicts", counts.writeConflicts}}
         << "\n";
     log.flush();
     error = log.error();
@@ -272,7 +277,8 @@ Status SimulatedExecutable::launch(const runtime::Launch &launch) const {
               .sharedBytes = kernel.sharedBytes,
               .clusters = launch.values[kernel.items],
               .seed = options->seed,
-              .maxTrips = options->trips};
+              .maxTrips = options->trips,
+              .countsConflicts = !options->log.empty()};
     TILEFUSE_TRY(bind(grid, index, buffers, launch.values));
     if (grid.clusters <= 0)
       continue;

@@ -4,8 +4,6 @@
 
 #include "llvm/Support/FormatVariadic.h"
 
-#include <cstring>
-
 using llvm::formatv;
 
 namespace tilefuse::simulator {
@@ -14,15 +12,25 @@ void SharedMemory::reset(size_t size) {
   bytes.resize(size);
   historyOf.assign(size, 0);
   events.assign(1, {});
+  changes.assign(1, {});
+  access.reset();
+}
+
+uint32_t SharedMemory::addEvent(Event event) {
+  const uint32_t position = events.size();
+  events.push_back(event);
+  changes.push_back({accessCount, position});
+  return position;
 }
 
 void SharedMemory::begin(const SharedAccess &next) {
+  accessCount +=
+      !access || access->writes || next.writes || access->epoch != next.epoch;
   access.emplace(next);
   ++next.wave.cluster.counts.sharedAccesses;
-  lastBefore = UINT32_MAX;
-  written = next.writes ? events.size() : 0;
-  if (next.writes)
-    events.push_back({next.epoch, next.wave.source(), written});
+  const uint32_t position = events.size();
+  written =
+      next.writes ? addEvent({next.epoch, next.wave.source(), position}) : 0;
 }
 
 std::byte *SharedMemory::refuse(unsigned lane, uint32_t address, uint32_t count,
@@ -56,7 +64,7 @@ uint32_t SharedMemory::extend(uint32_t history, unsigned lane,
                               uint32_t address) {
   Wave &wave = access->wave;
   if (access->writes) {
-    for (uint32_t at = history; at && at != written; at = events[at].earlier)
+    for (uint32_t at = history; at; at = events[at].earlier)
       if (!wave.hasSeen(events[at].epoch))
         return race(events[at], events[at].write == at, lane, address);
     return written;
@@ -70,8 +78,6 @@ uint32_t SharedMemory::extend(uint32_t history, unsigned lane,
   const Event &latest = events[history], &write = events[latest.write];
   if (history != latest.write && latest.epoch == access->epoch)
     return history;
-  if (events[latest.followedBy].epoch == access->epoch)
-    return latest.followedBy;
   if (!wave.hasSeen(write.epoch))
     return race(write, /*wrote=*/true, lane, address);
   if (write.epoch.actor < access->fencedActors &&
@@ -84,43 +90,24 @@ uint32_t SharedMemory::extend(uint32_t history, unsigned lane,
     wave.cluster.quote("the write", write.source);
     return 0;
   }
-  events.push_back({access->epoch, wave.source(), latest.write, history});
-  return events[history].followedBy = events.size() - 1;
+  return addEvent({access->epoch, wave.source(), latest.write, history});
 }
 
 std::byte *SharedMemory::touchEach(unsigned lane, uint32_t address,
                                    uint32_t count) {
-  constexpr uint32_t word = 4;
-  for (uint32_t at = address, end = address + count; at < end;) {
-    if (historyOf[at] != lastBefore) {
-      lastBefore = historyOf[at];
-      lastAfter = extend(lastBefore, lane, at);
-      if (!lastAfter)
-        return nullptr;
-    }
-    if (end - at >= 4 * word && replaceAll<4 * word>(&historyOf[at]))
-      at += 4 * word;
-    else if (end - at >= word && replaceAll<word>(&historyOf[at]))
-      at += word;
-    else
-      historyOf[at++] = lastAfter;
+  for (uint32_t at = address; at < address + count; ++at) {
+    historyOf[at] = findNext(historyOf[at], lane, at);
+    if (!historyOf[at])
+      return nullptr;
   }
   return &bytes[address];
 }
 
-bool SharedMemory::write(unsigned lane, uint32_t address, const void *data,
-                         uint32_t count, uint32_t alignment) {
-  const bool overlaps = address < bytes.size() && historyOf[address] == written;
-  std::byte *place = touch(lane, address, count, alignment);
-  if (!place)
-    return false;
-  if (overlaps && std::memcmp(place, data, count) != 0)
-    return access->wave.fail(
-        lane, formatv("race on shared memory at address {0}: another lane "
-                      "writes a different value in the same instruction",
-                      address));
-  std::memcpy(place, data, count);
-  return true;
+bool SharedMemory::refuseOverlap(unsigned lane, uint32_t address) const {
+  return access->wave.fail(
+      lane, formatv("race on shared memory at address {0}: another lane "
+                    "writes a different value in the same instruction",
+                    address));
 }
 
 } // namespace tilefuse::simulator

@@ -179,6 +179,7 @@ struct Grid {
   uint64_t seed;
   /// The most loop trips of one wave.
   uint64_t maxTrips;
+  bool countsConflicts;
 };
 
 /// What a vendor's instructions keep for a cluster besides memory and barriers.
@@ -200,6 +201,8 @@ struct Fault {
 /// Instructions that waves have run.
 struct Counts {
   uint64_t instructions = 0, globalAccesses = 0, sharedAccesses = 0;
+  /// Cycles lost to bank conflicts.
+  uint64_t readConflicts = 0, writeConflicts = 0;
 };
 
 class Cluster {

@@ -79,6 +79,10 @@ public:
     for (int64_t row = 0, rows = countRows(); row < rows; ++row) {
       const std::optional<uint64_t> rowAddress = findRow(row);
       for (int64_t offset = 0; offset < rowBytes; offset += chunk) {
+        const int64_t at = first + offset, bytes = std::min(chunk, end - at);
+        const bool isOutside = !rowAddress || at < 0 || bytes <= 0;
+        if (isOutside && !isLoad)
+          continue;
         std::byte *near = shared.touch(
             lane, swizzle(address + row * pitch + offset, map->swizzleBytes),
             chunk, chunk);
@@ -86,8 +90,7 @@ public:
           return false;
         if (isLoad)
           std::memset(near, 0, chunk);
-        const int64_t at = first + offset, bytes = std::min(chunk, end - at);
-        if (!rowAddress || at < 0 || bytes <= 0)
+        if (isOutside)
           continue;
         std::byte *far =
             wave.findGlobal(lane, *rowAddress + at, bytes, chunk, !isLoad);
@@ -161,10 +164,12 @@ bool decodeCopy(StringRef name, CallInst &call, Decoder &decoder) {
     return false;
   const bool hasSize = name.consume_back(".s");
   to_integer(name, bytes);
+  const Register target = decoder.getWords(call.getArgOperand(0)).front();
+  decoder.countBankConflicts(decoder.constant(1), target, bytes,
+                             /*writes=*/true);
   return decoder.act(
       {},
-      {decoder.getWords(call.getArgOperand(0)).front(),
-       decoder.one(call.getArgOperand(1)),
+      {target, decoder.one(call.getArgOperand(1)),
        hasSize ? decoder.one(call.getArgOperand(2)) : decoder.constant(bytes)},
       [=](Wave &wave, Operands operands) {
         return copyByThreads(wave, operands, bytes);

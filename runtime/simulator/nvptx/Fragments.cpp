@@ -52,6 +52,8 @@ bool moveMatrices(Wave &wave, Operands operands, bool stores, bool transposes) {
 
 bool emitMove(Decoder &decoder, Register address, ArrayRef<Register> words,
               bool stores, bool transposes) {
+  decoder.countBankConflicts(decoder.constant(1), address, 16, stores,
+                             8 * words.size());
   Registers inputs = {address};
   if (stores)
     append_range(inputs, words);

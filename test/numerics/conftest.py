@@ -61,16 +61,17 @@ def way(request):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """On the host, a fixed quarter of the backward twins runs by default, and the rest is long."""
+    """Marks as long most backward twins on the host, and simulated cases outside the sample."""
     for item in items:
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        is_twin = given.get("way") is check_gradients and given.get("device") == "cpu"
-        if is_twin and item.originalname != "test_example" and zlib.crc32(item.name.encode()) % 4:
-            item.add_marker(pytest.mark.long)
+        is_twin = given.get("way") is check_gradients and item.originalname != "test_example"
         target = given.get("simulator") or given.get("device")
-        if target in SAMPLING and not (
-            config.getoption("--simulate") or is_sampled(item.name, target)
-        ):
+        if target == "cpu":
+            is_long = is_twin and zlib.crc32(item.name.encode()) % 4
+        else:
+            is_sampling = target in SAMPLING and not config.getoption("--simulate")
+            is_long = is_sampling and not is_sampled(item, target, is_twin)
+        if is_long:
             item.add_marker(pytest.mark.long)
 
 

@@ -1,18 +1,28 @@
-"""Which cases run in the simulator, and on which targets."""
+"""Which cases run in the simulator without --long, and on which targets."""
 
 import zlib
 
-# Without --long, one in this many of a target's cases runs.
+# One in this many of a target's cases runs.
 SAMPLING = {
-    "gfx942": 8,
-    "gfx1100": 8,
-    "gfx90a": 16,
-    "gfx950": 16,
-    "gfx1201": 16,
+    "gfx942": 1,
+    "gfx1100": 1,
+    "gfx90a": 24,
+    "gfx950": 24,
+    "gfx1201": 24,
     "sm_80": 16,
-    "sm_90a": 8,
+    "sm_90a": 12,
 }
+# Cases that run a second time for their gradients do so this much more rarely.
+TWIN_SAMPLING = 4
+# These run on every target.
+ALWAYS = {"test_wide_bf16_weights"}
+# These take many seconds each.
+NEVER = {"test_more_key_blocks_than_a_summary_has_entries"}
 
 
-def is_sampled(name, target):
-    return zlib.crc32(name.encode()) % SAMPLING[target] == 0
+def is_sampled(item, target, is_twin):
+    if item.originalname in ALWAYS | NEVER:
+        return item.originalname in ALWAYS
+    period = SAMPLING[target] * (TWIN_SAMPLING if is_twin else 1)
+    # The low bits of a checksum would choose alike for all targets.
+    return (zlib.crc32(item.name.encode()) * 0x9E3779B1 >> 32) % period == 0

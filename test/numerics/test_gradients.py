@@ -39,10 +39,10 @@ APEX_TYPES = [(f32, f32), (f16, f16), (f32, f16), (bf16, bf16), (f32, bf16)]
 APEX_GRID = [(width, *types) for width in APEX_WIDTHS for types in APEX_TYPES]
 
 
-def check_as_apex_does(device, width, dtype, weight):
+def check_as_apex_does(device, width, dtype, weight, rows=512):
     """The grid and the measure of the tests of apex's FastLayerNorm."""
     types = [dtype, weight, weight, weight]
-    shapes = [(512, width), (width,), (width,), (512, width)]
+    shapes = [(rows, width), (width,), (width,), (rows, width)]
     values = [torch.randn(s, device=device).to(t) for s, t in zip(shapes, types, strict=True)]
 
     def run(function, *values):
@@ -75,6 +75,18 @@ def test_apex_grid(gpu, width, dtype, weight):
 )
 def test_apex_grid_on_the_host(width, dtype, weight):
     check_as_apex_does("cpu", width, dtype, weight)
+
+
+@pytest.mark.long
+@cases("width, dtype, weight", APEX_GRID)
+def test_apex_grid_in_the_simulator(simulator, width, dtype, weight):
+    check_as_apex_does(simulator, width, dtype, weight, rows=19)
+
+
+@cases("width, dtype", [(8192, bf16), (12288, f32), (65536, bf16)])
+def test_wide_bf16_weights(device, way, width, dtype):
+    source = affine_norm("layer_norm", width, dtype, bf16)
+    way(device, source, lambda: draw_affine(9, width, dtype, bf16), layer_norm)
 
 
 @cases("rows, width, dtype", [(4096, 1024, f32), (4096, 1024, bf16), (300, 8192, bf16)])

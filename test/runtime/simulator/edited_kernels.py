@@ -8,6 +8,8 @@ from pathlib import Path
 import tilefuse
 
 DRIVER = Path(tilefuse.__file__).parent / "bin" / "tilefuse"
+AMD = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
+TARGETS = [*AMD, "sm_80", "sm_90a"]
 
 
 def drive(*arguments, source, options=""):
@@ -38,3 +40,14 @@ class Graph:
     def simulate_code(self, target, code, folder, *flags, options=""):
         (folder / "edited.ll").write_text(code)
         return self.simulate(target, *flags, options=f"code={folder / 'edited.ll'},{options}")
+
+
+ATTENTION = Graph(
+    """
+    !heads = tensor<?x?x?x128xbf16>
+    func.func @f(%q: !heads, %k: !heads, %v: !heads) -> !heads {
+      %out = fuse.attention %q, %k, %v : !heads, !heads, !heads -> !heads
+      return %out : !heads
+    }""",
+    ("--shape", "q=1x1x130x128", "--shape", "k=1x1x400x128"),
+)

@@ -3,9 +3,8 @@
 import re
 
 import pytest
-from edited_kernels import Graph
+from edited_kernels import AMD, ATTENTION, TARGETS, Graph
 
-AMD = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"]
 WRONG_RESULT = "the results differ from the interpreter's"
 
 
@@ -22,15 +21,6 @@ def norm(width, schedule):
 
 NORM = norm(4096, "rows = 1, warps = 4, row_threads = 256")
 CLUSTER_NORM = norm(65536, "cluster = 4")
-ATTENTION = Graph(
-    """
-    !heads = tensor<?x?x?x128xbf16>
-    func.func @f(%q: !heads, %k: !heads, %v: !heads) -> !heads {
-      %out = fuse.attention %q, %k, %v : !heads, !heads, !heads -> !heads
-      return %out : !heads
-    }""",
-    ("--shape", "q=1x1x130x128", "--shape", "k=1x1x400x128"),
-)
 F32_ATTENTION = Graph(ATTENTION.source.replace("bf16", "f32"), ATTENTION.flags)
 
 
@@ -60,7 +50,7 @@ def report(tmp_path):
 @pytest.mark.parametrize(
     ("graph", "target"),
     [
-        *((graph, target) for graph in (NORM, ATTENTION) for target in [*AMD, "sm_80", "sm_90a"]),
+        *((graph, target) for graph in (NORM, ATTENTION) for target in TARGETS),
         (CLUSTER_NORM, "sm_90a"),
     ],
 )

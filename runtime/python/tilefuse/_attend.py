@@ -118,7 +118,6 @@ def attend(
     dropout: float | None = None,
     enable_gqa: bool = True,
     sequences: Sequences | None = None,
-    deterministic: bool = False,
 ) -> Attended:
     """`score` and `mask` get the query length and the key length after the positions."""
     sequences = Sequences() if sequences is None else sequences
@@ -132,7 +131,8 @@ def attend(
         raise ArgumentError(f"attention: sinks must be one float for each query head, got {given}")
     new_score = None if score is None else _apply(score, query, True)
     visible = None if mask is None else _apply(mask, query, False)
-    options = new_score, visible, scale, sinks, dropout, deterministic
+    is_deterministic = torch.are_deterministic_algorithms_enabled()
+    options = new_score, visible, scale, sinks, dropout, is_deterministic
     return Attended(*markers.attention(query, key, value, *options, *sequences))
 
 

@@ -43,7 +43,6 @@ def _body(
     return_status: bool = False,
     cache: Sequence[Any] | None = None,
     status: Any = None,
-    deterministic: bool = False,
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     query, key, value = swap(is_swapped, query, key, value)
     sequences = Sequences(query_offsets, key_offsets)
@@ -64,7 +63,6 @@ def _body(
         dropout=dropout,
         enable_gqa=enable_gqa,
         sequences=sequences,
-        deterministic=deterministic,
     )
     if cache is not None:
         note_problems(status, problems, result.status)
@@ -143,7 +141,7 @@ def attention(
     those were valid. With a `cache`, the key and value are appended to it, and the queries see all
     that it holds.
     """
-    options = [
+    options: list[Any] = [
         None if score_mod is None else RegionFunction(score_mod, query, True),
         None if mask_mod is None else RegionFunction(mask_mod, query, False),
         scale_or_none(scale),
@@ -161,7 +159,7 @@ def attention(
         options += [query_offsets, key_offsets, status is not None]
     if cache is not None:
         lengths = cache._expect(key, key_offsets)
-        options += [cache._stored(), cache.status, torch.are_deterministic_algorithms_enabled()]
+        options += [cache._stored(), cache.status]
     output, lse, problems = run_in_own_layout(_ATTENTION, (query, key, value), *options)
     if cache is not None:
         cache._remember(lengths)

@@ -135,7 +135,9 @@ def test_new_sizes_values_and_lambdas_compile_nothing(device):
             scale=scale,
         )
 
+    # A single query has a kernel of its own.
     run(1, 1, 4, 0.5)
+    run(1, 2, 4, 0.5)
     with compiles_nothing():
         for sizes in [(3, 20, 36), (1, 70, 2), (2, 1, 200), (5, 5, 6)]:
             run(*sizes, scale=1 / sum(sizes))
@@ -344,3 +346,9 @@ def test_cuda_graph_sees_new_captured_values(gpu):
     window.fill_(7)
     graph.replay()
     assert_close(output, run())
+
+
+def test_a_single_query_gets_the_sizes_that_decoding_needs():
+    function = tilefuse.jit(functools.partial(tilefuse.attention, enable_gqa=True))
+    text = function.mlir(*draw_heads(1, 4, 1, 1, key_heads=1))
+    assert "%query: tensor<?x4x1x8xf64>, %key: tensor<?x1x?x8xf64>" in text

@@ -33,7 +33,7 @@ def test_parts_give_the_whole(device):
 
     run(2, 19)
     with compiles_nothing():
-        run(1, 1)
+        run(1, 5)
 
 
 def test_what_an_empty_part_holds_is_ignored(device):

@@ -72,7 +72,7 @@ def test_new_sizes_compile_nothing(device):
 
     run(1, 4, 5)
     with compiles_nothing():
-        for sizes in [(2, 9, 33), (5, 1, 70), (3, 3, 3)]:
+        for sizes in [(2, 9, 33), (5, 70, 1), (3, 3, 3)]:
             run(*sizes)
 
 

@@ -20,7 +20,7 @@ def _is_leaf(value: Any) -> bool:
     if kind is float:
         return math.isfinite(value) and (value != 0 or math.copysign(1, value) > 0)
     if kind is int:
-        return abs(value) <= _LARGEST_VARYING
+        return bool(abs(value) <= _LARGEST_VARYING)
     return isinstance(value, (Tensor, torch.SymInt, torch.SymFloat))
 
 

@@ -240,10 +240,11 @@ class Trace:
 
 
 def _was_written(tensor: Any) -> bool:
-    torch._sync(tensor)
+    private: Any = torch
+    private._sync(tensor)
     return bool(
-        torch._functionalize_has_data_mutation(tensor.elem)
-        or torch._functionalize_has_metadata_mutation(tensor.elem)
+        private._functionalize_has_data_mutation(tensor.elem)
+        or private._functionalize_has_metadata_mutation(tensor.elem)
     )
 
 

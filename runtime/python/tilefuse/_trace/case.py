@@ -110,7 +110,8 @@ class Family:
         arguments.rebuild(values, owners.append)
         parameters, leaves = self._program.parameters, arguments.leaves
         names = [parameters[min(owner, len(parameters) - 1)] for owner in owners]
-        places, shared = itertools.count(), {}
+        places = itertools.count()
+        shared: dict[Any, int] = {}
 
         def choose_symbol(number: Any, varies: bool) -> int | None:
             place = next(places)
@@ -151,12 +152,7 @@ class Family:
         trace = Trace(body, examples)
         if self._program.fixes_widths:
             trace.fix(_find_widths(trace))
-        while True:
-            try:
-                translation = self._translate(trace, examples, {})
-                break
-            except NeedsConstant as needed:
-                trace.fix(needed.symbols)
+        translation = self._translate(trace, examples, {})
         for position, passing in translation.arguments:
             if passing is Passing.AS_LENGTH and trace.values[trace.inputs[position]] < 0:
                 raise ValueError("a negative number cannot be passed as a length")
@@ -164,7 +160,11 @@ class Family:
 
     def _translate(self, trace: Trace, examples: list[Example], assumed: Any) -> Translation:
         names = [examples[index].name for index in trace.inputs]
-        return translate(trace.module, self._program.name, names, assumed)
+        while True:
+            try:
+                return translate(trace.module, self._program.name, names, assumed)
+            except NeedsConstant as needed:
+                trace.fix(needed.symbols)
 
     def _generalize(
         self, body: Callable[..., Any], examples: list[Example], own: Translation
@@ -176,12 +176,12 @@ class Family:
         """
         numbers = [(number, example.dtype) for example in examples for number in example.numbers]
         places = {place: size for place, (size, dtype) in enumerate(numbers) if dtype and size < 2}
-        for enlarged in () if own.gains_from_unit_sizes else _enlargements(examples):
+        for enlarged in _enlargements(examples):
             with contextlib.suppress(Exception):
-                general, translation = self._trace(body, enlarged)
-                small = general.symbol_values(places)
-                if self._translate(general, enlarged, small).text == own.text:
-                    return translation
+                general, _ = self._trace(body, enlarged)
+                narrowed = self._translate(general, enlarged, general.symbol_values(places))
+                if narrowed.text == own.text:
+                    return self._translate(general, enlarged, narrowed.kept)
         return own
 
 
@@ -204,14 +204,15 @@ def _enlargements(examples: Sequence[Example]) -> Iterator[list[Example]]:
 
 def _find_widths(trace: Trace) -> set[Any]:
     """Symbols that size only last axes, of floats that more than a region reads."""
-    widths, lengths = set(), set()
+    widths: set[Any] = set()
+    lengths: set[Any] = set()
     in_regions = find_region_nodes(trace.module.graph)
     for node in trace.module.graph.nodes:
         example = node.meta.get("val")
         if node.op != "placeholder" or not isinstance(example, Tensor):
             continue
         sizes = [getattr(size, "node", None) for size in example.shape]
-        symbols = [size.expr.free_symbols if size else set() for size in sizes]
+        symbols: list[set[Any]] = [size.expr.free_symbols if size else set() for size in sizes]
         lengths.update(*symbols[:-1])
         if example.is_floating_point() and symbols and not in_regions.issuperset(node.users):
             widths |= symbols[-1]

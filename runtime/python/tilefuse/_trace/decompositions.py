@@ -70,7 +70,7 @@ def _logaddexp(x: Tensor, y: Tensor) -> Tensor:
 
 
 @_replaces(aten.logsumexp.default)
-def _logsumexp(x: Tensor, dim: Sequence[int], keepdim: bool = False) -> Tensor:
+def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     wide = _wide(x)
     peak = wide.detach().amax(dim, True)
     peak = torch.where(peak.isinf(), 0, peak)

@@ -67,7 +67,6 @@ class Graph(Block):
         super().__init__()
         self._inputs = inputs
         self.arguments: dict[tuple[int, Passing], Value] = {}
-        self.gains_from_unit_sizes = False
         self._axes: dict[Any, tuple[int, int]] = {}
         for position, given in enumerate(inputs):
             for axis, size in enumerate(given.shape or ()):

@@ -73,7 +73,8 @@ class Program:
             arguments.key += state
             arguments.add(tensors)
         autocast = torch._C._is_any_autocast_enabled() and _autocast_types(arguments.leaves)
-        key = (*arguments.key, autocast, torch.get_default_dtype())
+        modes = autocast, torch.get_default_dtype(), torch._C._get_deterministic_algorithms()
+        key = (*arguments.key, modes)
         family = self._families.get(key)
         if family is None:
             # This imports Dynamo, which takes seconds.
@@ -94,7 +95,7 @@ def _introduce_to_dynamo() -> None:
     from torch._dynamo.variables import higher_order_ops as handlers
 
     for operator in (_FUSED, _FUSED_AT_ANY_WIDTH):
-        handlers._hop_name_to_variable_class[operator.name()] = handlers.WrapHigherOrderVariable
+        handlers._hop_name_to_variable_class[operator.__name__] = handlers.WrapHigherOrderVariable
 
 
 @constant_result
@@ -130,7 +131,7 @@ class _Fused(HigherOrderOperator):
     """
 
     def __init__(self, name: str, fixes_widths: bool) -> None:
-        super().__init__(name)
+        super().__init__(name)  # type: ignore[no-untyped-call]
         self._fixes_widths = fixes_widths
         self._programs: weakref.WeakKeyDictionary[Any, Program] = weakref.WeakKeyDictionary()
 
@@ -141,7 +142,7 @@ class _Fused(HigherOrderOperator):
         if subgraph not in self._programs:
             from .capture import Replay
 
-            module = weakref.proxy(subgraph)
+            module: Any = weakref.proxy(subgraph)
             self._programs[subgraph] = Program(
                 lambda *values: Replay(module).run(*values),
                 "fused",

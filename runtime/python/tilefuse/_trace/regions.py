@@ -74,7 +74,7 @@ class _Region:
         if not varies:
             return self._read(translator.value(node), at)
         if name == "index":
-            return self._indexed_element(*arguments, at)
+            return self._indexed_element(arguments[0], arguments[1], at)
         if name in ("view", "_unsafe_view", "unsqueeze", "squeeze", "expand"):
             return self._reshaped_element(node, arguments[0], at)
         raise Unsupported("a score or mask function can only index tensors and use elementwise ops")
@@ -136,21 +136,25 @@ def attention(
     *sequences: Node | None,
 ) -> list[Value]:
     graph = translator.graph
-    for heads in (query, key, value):
-        translator.constant(heads.meta["val"].shape[-1])
-    operands = [translator.value(heads) for heads in (query, key, value)]
+    for tensor in (query, key, value):
+        translator.constant(tensor.meta["val"].shape[-1])
+    operands = [translator.value(tensor) for tensor in (query, key, value)]
     results = [Value("", x.dtype, translator.shape(x)) for x in node.meta["val"]]
     score_type = results[1].dtype
-    wanted = sorted({0, *(user.args[1] for user in node.users if user.users)})
+    used = [user.args[1] for user in node.users if user.users]
+    wanted = [index for index in range(len(results)) if index == 0 or index in used]
 
     given = {name: x for name, x in zip(markers.SEQUENCE_CLAUSES, sequences, strict=True) if x}
-    if "lengths" in given:
-        # Decoding packs a group's heads into a tile, and copies whole pages.
-        for heads, axis in ((query, 1), (key, 1), (key, 2 if "table" in given else 1)):
-            translator.constant(heads.meta["val"].shape[axis])
-        graph.gains_from_unit_sizes = True
+    # Decoding packs a group's heads into a tile, and copies whole pages.
+    heads = [x.meta["val"].shape[1] for x in (query, key)]
+    may_decode = "lengths" in given or operands[0].axes[2] == 1
+    if may_decode:
+        for size in heads + [key.meta["val"].shape[2]] * ("table" in given):
+            translator.constant(size)
+    if operands[0].axes[2] == 1:
+        translator.keep_fixed(query.meta["val"].shape[2], *heads)
     clauses = [f"{name}({translator.value(x).typed})" for name, x in given.items()]
-    clauses += ["deterministic"] * deterministic
+    clauses += ["deterministic"] * (deterministic and may_decode)
     if scale is not None:
         clauses.append(f"scale({graph.convert(translator.operand(scale), score_type).typed})")
     if sinks is not None:

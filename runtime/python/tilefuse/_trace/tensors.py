@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import torch
 from torch.fx import Node
@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 # compare one adds a condition to the trace.
 Rule: TypeAlias = Callable[..., Any]
 RULES: dict[str, Rule] = {}
+_AnyRule = TypeVar("_AnyRule", bound=Rule)
 _LARGEST_LITERAL = 64
 
 
-def _rule(*names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def _rule(*names: str) -> Callable[[_AnyRule], _AnyRule]:
+    def register(rule: _AnyRule) -> _AnyRule:
         RULES.update(dict.fromkeys(names, rule))
         return rule
 

@@ -15,7 +15,7 @@ from .origin import blame, op_name
 from .text import Block, Shape, Unsupported, Value
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_TENSOR_RULES = {
+_TENSOR_RULES: dict[str, tensors.Rule] = {
     **tensors.RULES,
     **serving.RULES,
     "attention": regions.attention,
@@ -30,7 +30,8 @@ class Translation(NamedTuple):
     arguments: tuple[tuple[int, Passing], ...]
     """For each argument of the graph, which input of the trace it is made from, and how."""
     update_count: int
-    gains_from_unit_sizes: bool
+    kept: Mapping[Any, Any]
+    """The assumed values that make the kernels faster."""
 
 
 class Translator:
@@ -42,6 +43,7 @@ class Translator:
         """`assumed` gives some symbols a value."""
         self._module = module
         self._assumed = assumed
+        self.kept: dict[Any, Any] = {}
         self._inputs = list(module.graph.find_nodes(op="placeholder"))
         self.graph = Graph([self._input(*pair) for pair in zip(names, self._inputs, strict=True)])
         self.in_regions = regions.find_region_nodes(module.graph)
@@ -70,6 +72,12 @@ class Translator:
         if hasattr(value, "free_symbols"):
             raise NeedsConstant(value)
         return value
+
+    def keep_fixed(self, *sizes: Any) -> None:
+        """Asks that no graph leave these open, where they have an assumed value."""
+        for size in sizes:
+            symbols = size.node.expr.free_symbols if isinstance(size, SYMBOLIC) else ()
+            self.kept.update({x: self._assumed[x] for x in symbols if x in self._assumed})
 
     def operand(self, argument: Any) -> Any:
         """What a rule gets for an argument that is a tensor, or a number to compute with."""
@@ -179,4 +187,4 @@ def translate(
     if not (values or updates):
         raise CompileError("a fused function must return a tensor")
     text = graph.finish(name, values, updates)
-    return Translation(text, tuple(graph.arguments), len(updates), graph.gains_from_unit_sizes)
+    return Translation(text, tuple(graph.arguments), len(updates), translator.kept)

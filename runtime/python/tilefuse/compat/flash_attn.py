@@ -56,7 +56,6 @@ def _attend(
     options: Sequence[Any],
     sequences: Sequences,
     left_pad: Tensor | None = None,
-    deterministic: bool = False,
 ) -> Attended:
     dropout, scale, causal, left, right, softcap, slopes = options
     if slopes is not None and (slopes.ndim not in (1, 2) or slopes.shape[-1] != heads[0].shape[1]):
@@ -92,7 +91,6 @@ def _attend(
         scale=scale,
         dropout=dropout,
         sequences=sequences,
-        deterministic=deterministic,
     )
 
 
@@ -266,7 +264,6 @@ def _cached_body(
     rotary: Sequence[Any],
     cache_leftpad: Tensor | None,
     options: Sequence[Any],
-    deterministic: bool,
     return_lse: bool,
 ) -> tuple[Tensor, Tensor | None]:
     for name, part in zip("qkv", (q, *kv), strict=False):
@@ -290,7 +287,7 @@ def _cached_body(
         stored, _ = append(stored, new[0], new[1], None)
     sequences = Sequences(None, None, stored.lengths, stored.table)
     heads = query, stored.keys, stored.values
-    output, lse, _ = _attend(heads, options, sequences, cache_leftpad, deterministic)
+    output, lse, _ = _attend(heads, options, sequences, cache_leftpad)
     return output.transpose(1, 2), lse if return_lse else None
 
 
@@ -354,7 +351,6 @@ def flash_attn_with_kvcache(
             () if rotary_cos is None else (rotary_cos, rotary_sin, bool(rotary_interleaved)),
             cache_leftpad,
             _options(0.0, softmax_scale, causal, window_size, softcap, alibi_slopes),
-            torch.are_deterministic_algorithms_enabled(),
             bool(return_softmax_lse),
         )
     return (output, lse) if return_softmax_lse else output

@@ -88,7 +88,8 @@ def _body(
     dropout: float | None,
 ) -> Tensor:
     query, key, value = [heads.transpose(1, 2) for heads in (query, key, value)]
-    biases, tests = [], []
+    biases: list[Callable[..., Tensor]] = []
+    tests: list[Callable[..., Tensor]] = []
     for tensor, stretched in dense:
         read = dense_reader(tensor, stretched, (*query.shape[:3], key.shape[2]))
         (tests if tensor.dtype == torch.bool else biases).append(read)

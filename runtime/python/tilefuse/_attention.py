@@ -75,9 +75,9 @@ _ATTENTION = Program(_body, "attention", varying=("scale", "dropout"))
 
 @overload
 def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
     *,
     score_mod: ScoreMod | None = None,
     mask_mod: MaskMod | None = None,
@@ -95,9 +95,9 @@ def attention(
 
 @overload
 def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
     *,
     score_mod: ScoreMod | None = None,
     mask_mod: MaskMod | None = None,
@@ -114,9 +114,9 @@ def attention(
 
 
 def attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
     *,
     score_mod: ScoreMod | None = None,
     mask_mod: MaskMod | None = None,
@@ -142,8 +142,8 @@ def attention(
     that it holds.
     """
     options: list[Any] = [
-        None if score_mod is None else RegionFunction(score_mod, query, True),
-        None if mask_mod is None else RegionFunction(mask_mod, query, False),
+        None if score_mod is None else RegionFunction(score_mod, q, True),
+        None if mask_mod is None else RegionFunction(mask_mod, q, False),
         scale_or_none(scale),
         sinks,
         dropout_or_none(dropout_p),
@@ -154,13 +154,13 @@ def attention(
     if status is not None and (cache is not None or not is_packed):
         raise ArgumentError("attention: status is for packed sequences; a cache has its own")
     if is_packed or cache is not None:
-        check_offsets("query_offsets", query_offsets, query.shape[-2])
-        check_offsets("key_offsets", key_offsets, key.shape[-2])
+        check_offsets("query_offsets", query_offsets, q.shape[-2])
+        check_offsets("key_offsets", key_offsets, k.shape[-2])
         options += [query_offsets, key_offsets, status is not None]
     if cache is not None:
-        lengths = cache._expect(key, key_offsets)
+        lengths = cache._expect(k, key_offsets)
         options += [cache._stored(), cache.status]
-    output, lse, problems = run_in_own_layout(_ATTENTION, (query, key, value), *options)
+    output, lse, problems = run_in_own_layout(_ATTENTION, (q, k, v), *options)
     if cache is not None:
         cache._remember(lengths)
     if status is not None:

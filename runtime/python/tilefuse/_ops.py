@@ -8,6 +8,7 @@ All carry the graph's source, so a cached or exported program needs nothing from
 process that made it.
 """
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Sequence
@@ -98,7 +99,8 @@ def dispatch(function: Torch, arguments: Sequence[Any]) -> tuple[torch.Tensor, .
         ties = [result.updates for result in signature.results]
         return tuple(_record_update(source, name, signature.kinds, ties, arguments))
     lists = _split(name, signature.kinds, arguments)
-    with torch.no_grad():
+    # A trace for `jit` takes a change of mode for the user's wish, and has no such tensors.
+    with torch.no_grad() if any(x.requires_grad for x in lists[0]) else contextlib.nullcontext():
         return tuple(torch.ops.tilefuse.launch.default(source, name, stage, *lists, _BUILD))
 
 

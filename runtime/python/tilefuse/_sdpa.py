@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -62,6 +63,7 @@ def _scaled_dot_product_body(
     stretched: tuple[bool, ...],
     dropout: float | None,
     is_causal: bool,
+    is_from_end: bool,
     scale: float | None,
     enable_gqa: bool,
 ) -> tuple[Tensor, None]:
@@ -91,7 +93,8 @@ def _scaled_dot_product_body(
             score = lambda old, *positions: old + read(*positions)  # noqa: E731
 
     def causal(*positions: Tensor) -> Tensor:
-        is_past = positions[3] <= positions[2]
+        _, _, row, column, queries, keys = positions
+        is_past = column <= (row + (keys - queries) if is_from_end else row)
         return is_past if padding is None else is_past & padding(*positions)
 
     mask = causal if is_causal else padding
@@ -128,6 +131,13 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """`torch.nn.functional.scaled_dot_product_attention`, with tilefuse's kernels."""
     stretched: tuple[bool, ...] = ()
+    is_from_end = False
+    # What `torch.nn.attention.bias` makes has no elements. That module is slow to import.
+    if type(attn_mask).__name__ == "CausalBias":
+        bias: Any = attn_mask
+        if (bias.seq_len_q, bias.seq_len_kv) != (query.shape[-2], key.shape[-2]):
+            raise ArgumentError("attention: the causal bias was made for other lengths")
+        attn_mask, is_causal, is_from_end = None, True, bias.variant.name == "LOWER_RIGHT"
     if attn_mask is not None:
         stretched = stretched_axes(attn_mask, (*query.shape[:-1], *key.shape[-2:-1]))
     output: Tensor = run_in_own_layout(
@@ -137,6 +147,7 @@ def scaled_dot_product_attention(
         stretched,
         dropout_or_none(dropout_p),
         bool(is_causal),
+        is_from_end,
         scale_or_none(scale),
         bool(enable_gqa),
     )[0]

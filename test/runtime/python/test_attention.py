@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import subprocess
 import types
 from pathlib import Path
@@ -262,6 +263,26 @@ def test_one_compiled_graph_serves_all_sizes(device, backend):
         run(5, 30, 31, 11)
 
 
+def test_checkpointed_dropout_and_autocast_under_torch_compile(device):
+    def attend(query, key, value, slopes):
+        def score_mod(score, b, h, q, k):
+            return score + slopes[h] * k
+
+        return tilefuse.attention(query, key, value, score_mod=score_mod, dropout_p=0.5)
+
+    @torch.compile(backend="aot_eager", fullgraph=True)
+    def compiled(*tensors):
+        with torch.autocast(device, torch.bfloat16):
+            return checkpoint(attend, *tensors, use_reentrant=False)
+
+    heads = draw_heads(device=device, dtype=torch.float32)
+    slopes = torch.rand(2, device=device)
+    torch.manual_seed(3)
+    output = compiled(*heads, slopes)
+    torch.manual_seed(3)
+    assert_same(output, attend(*(x.bfloat16() for x in heads), slopes), heads)
+
+
 def test_export():
     class Layer(torch.nn.Module):
         def __init__(self):
@@ -303,6 +324,9 @@ def test_masks_are_bounded_without_a_pass_over_all_pairs(mask_mod, summaries):
     command = [driver, "compile", "-", "--target", "sm_90a", "--emit", "tile"]
     lowered = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
     assert "tile.find" in lowered
+    # A summary is [batch, heads, query blocks, key blocks, 2].
+    extents = [found.split(", ") for found in re.findall(r"tile.workspace\[(.*?)\]", lowered)]
+    assert [sum(x.startswith("%c1_") for x in it[2:4]) for it in extents] == [1] * summaries
 
 
 @pytest.mark.parametrize(
@@ -319,15 +343,15 @@ def test_masks_are_bounded_without_a_pass_over_all_pairs(mask_mod, summaries):
         ({"mask_mod": lambda b, h, q, k: q - k}, "Argument", "must return a bool"),
         ({"sinks": torch.zeros(3)}, "Argument", "one float for each query head"),
         ({"dropout_p": 1.5}, "Argument", "between 0 and 1"),
-        ({"key": torch.zeros(2, 2, 23, 8)}, "Argument", "need one float type"),
-        ({"key": draw((2, 2, 22, 8))[0]}, "Argument", r"heads and length.*\[2, 2, 22, 8\]"),
-        ({"query": draw((2, 4, 5, 8))[0]}, "Argument", "unless enable_gqa"),
-        ({"query": draw((2, 3, 5, 8))[0], "enable_gqa": True}, "Argument", "a multiple of"),
-        ({"query": [1.0]}, "Argument", "expected a torch.Tensor"),
+        ({"k": torch.zeros(2, 2, 23, 8)}, "Argument", "need one float type"),
+        ({"k": draw((2, 2, 22, 8))[0]}, "Argument", r"heads and length.*\[2, 2, 22, 8\]"),
+        ({"q": draw((2, 4, 5, 8))[0]}, "Argument", "unless enable_gqa"),
+        ({"q": draw((2, 3, 5, 8))[0], "enable_gqa": True}, "Argument", "a multiple of"),
+        ({"q": [1.0]}, "Argument", "expected a torch.Tensor"),
     ],
 )
 def test_errors_name_their_cause(options, error, message):
-    arguments = dict(zip(("query", "key", "value"), draw_heads(), strict=True))
+    arguments = dict(zip("qkv", draw_heads(), strict=True))
     with pytest.raises(getattr(tilefuse, f"{error}Error"), match=message):
         tilefuse.attention(**arguments | options)
 
@@ -351,4 +375,4 @@ def test_cuda_graph_sees_new_captured_values(gpu):
 def test_a_single_query_gets_the_sizes_that_decoding_needs():
     function = tilefuse.jit(functools.partial(tilefuse.attention, enable_gqa=True))
     text = function.mlir(*draw_heads(1, 4, 1, 1, key_heads=1))
-    assert "%query: tensor<?x4x1x8xf64>, %key: tensor<?x1x?x8xf64>" in text
+    assert "%q: tensor<?x4x1x8xf64>, %k: tensor<?x1x?x8xf64>" in text

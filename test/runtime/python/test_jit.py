@@ -203,9 +203,24 @@ def test_compiled_graphs_and_jitted_functions_are_inlined(device):
         return graph(y.to(dtype), 0.5).float() * 2
 
     arguments = draw((5, width), width, device=device, dtype=torch.float32)
-    with torch.no_grad():
-        check(function, *arguments)
+    assert_same(
+        function(*arguments), function.__wrapped__(*arguments), arguments, atol=1e-3, rtol=1e-2
+    )
     assert count_kernels(function.mlir(*arguments)) == 1
+
+
+def test_tilefuses_own_norms_are_inlined(device):
+    norm = tilefuse.nn.RMSNorm(8).to(device, torch.float64)
+
+    @tilefuse.jit
+    def function(x):
+        with torch.no_grad():
+            fixed = norm(x)
+        return tilefuse.layer_norm(norm(x).sin(), (8,)) * fixed * x.data
+
+    (x,) = draw((3, 5, 8), device=device)
+    assert_same(function(x), function.__wrapped__(x), [x, norm.weight])
+    assert count_kernels(function.mlir(x)) == 1
 
 
 def test_trees_of_arguments_and_results():
@@ -282,6 +297,13 @@ class Clip(torch.autograd.Function):
     backward = staticmethod(lambda context, gradient: gradient)
 
 
+def hidden_update(x):
+    y = x * 2
+    with torch.no_grad():
+        y *= x
+    return y
+
+
 def unsupported(x):
     y = x + 1
     return y.cumsum(-1) * 2
@@ -296,6 +318,7 @@ def unsupported(x):
         (lambda x: x if x.sum() > 0 else -x, r"need the values.*\n.*\n.*x if x.sum"),
         (lambda x: x[x > 0], "need the values"),
         (lambda x: x.add_(1), "update of 'x' in place"),
+        (hidden_update, "in place under no_grad"),
         (lambda x: Clip.apply(x), "backward would be ignored"),
         (lambda x: x.to(torch.uint8), "uint8 is not supported"),
         (lambda x: (x, 3), "must return tensors"),

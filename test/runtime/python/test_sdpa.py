@@ -8,6 +8,7 @@ import torch
 from reference import assert_same, compiles_nothing, draw, draw_heads
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 from torch.testing import assert_close
 
 
@@ -63,6 +64,13 @@ def test_a_mask_and_is_causal_both_apply():
     with torch.no_grad():
         ours = tilefuse.scaled_dot_product_attention(*heads, padding, is_causal=True)
         assert_close(ours, theirs(*heads, both))
+
+
+def test_causal_biases():
+    heads = [x.detach() for x in draw_heads()]
+    for bias, diagonal in ((causal_upper_left, 0), (causal_lower_right, 4)):
+        ours = tilefuse.scaled_dot_product_attention(*heads, bias(19, 23))
+        assert_close(ours, theirs(*heads, torch.ones(19, 23, dtype=torch.bool).tril(diagonal)))
 
 
 def test_new_sizes_compile_nothing(device):

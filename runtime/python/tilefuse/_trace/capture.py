@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -90,13 +91,19 @@ def _refusal(name: str, reason: str) -> CompileError:
     return CompileError(f"cannot fuse {name}: {reason}" + (f"\n{line}" if line else ""))
 
 
+def _is_in_place(name: str) -> bool:
+    return name == "__setitem__" or bool(
+        re.fullmatch(r"[a-z]\w*_|__i(add|sub|mul|\w*div|pow)__", name)
+    )
+
+
 class _Observer(TorchFunctionMode):
     """Sees each call as the user wrote it."""
 
-    def __init__(self, captured: Mapping[int, torch.Tensor], fake_mode: FakeTensorMode) -> None:
+    def __init__(self, captured: Mapping[int, torch.Tensor]) -> None:
         super().__init__()
         self._captured = captured
-        self._fake_mode = fake_mode
+        self._has_gradients = False
 
     def _stand_in(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         tensor = self._captured.get(id(tensor), tensor)
@@ -118,7 +125,11 @@ class _Observer(TorchFunctionMode):
                 result = SUBSTITUTES.get(func, func)(*args, **kwargs)
         except _READS_VALUES:
             raise _refusal(name, "Python would need the values in a tensor") from None
-        if not torch.is_grad_enabled():
+        if torch.is_grad_enabled():
+            self._has_gradients |= isinstance(result, torch.Tensor)
+        elif self._has_gradients and _is_in_place(func.__name__):
+            raise _refusal(name, "autograd would skip an update in place under no_grad")
+        else:
             result = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, result)
 
         origin = name, getattr(_local, "line", None) or current_line()
@@ -155,12 +166,11 @@ class Trace:
         self._shapes = symbolic_shapes.ShapeEnv(
             duck_shape=False, allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False
         )
-        self._fake_mode = _FakeMode(shape_env=self._shapes)
         self.numbers: list[Any] = []
         """The numbers of all examples, symbolic where they may differ between calls."""
         self._places: dict[Any, int] = {}
         self._conditions: list[str] = []
-        with self._fake_mode:
+        with _FakeMode(shape_env=self._shapes):
             self.values = [self._make_value(example) for example in examples]
             self.inputs = [i for i, x in enumerate(self.values) if not isinstance(x, (int, float))]
             traced = dispatch_functionalize(self._observe(function), FunctionalTensorMode())
@@ -202,7 +212,7 @@ class Trace:
             pairs = list(zip(self._examples, values, strict=True))
             captured = {example.captured: x for example, x in pairs if example.captured}
             with (
-                _Observer(captured, self._fake_mode),
+                _Observer(captured),
                 markers.IndexByPositions(),
                 markers.tracing(),
             ):

@@ -160,7 +160,7 @@ def attention(
     if sinks is not None:
         clauses.append(f"sinks({translator.value(sinks).typed})")
     if dropout is not None:
-        probability = graph.convert(translator.operand(dropout), torch.float64)
+        probability = graph.convert(translator.operand(dropout), score_type)
         clauses.append(f"dropout({probability.typed}) seed({graph.seed().typed})")
     regions = [
         line

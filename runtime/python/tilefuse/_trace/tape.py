@@ -11,17 +11,20 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from .._errors import CompileError
+from .._errors import ArgumentError, CompileError
 from . import markers
 from .origin import Line, current_line
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+_known_types: dict[tuple[Any, ...], torch.dtype] = {}
 
 
 class RegionFunction:
     """A user's `score_mod` or `mask_mod`, as an argument of a `Program`."""
 
     def __init__(self, function: Callable[..., Any], query: Tensor, takes_score: bool) -> None:
+        if not callable(function):
+            raise ArgumentError(f"attention: expected a function, got {type(function)}")
         self.function = function
         self.query = query
         self.takes_score = takes_score
@@ -96,6 +99,15 @@ class Tape:
                 values.append(function(*map(decode, codes), **dict(decode(named))))
         return decode(result)
 
+    def find_type(self, index: int) -> torch.dtype:
+        if index < len(self.types):
+            return self.types[index]
+        kinds = [(x.dtype, x.ndim) if isinstance(x, Tensor) else type(x) for x in self.leaves]
+        key = index, torch.get_default_dtype(), *self.types, *self.steps, *kinds
+        if key not in _known_types:
+            _known_types[key] = self.example(index).dtype
+        return _known_types[key]
+
     def example(self, index: int) -> Any:
         """A fake tensor like the one that a term stands for."""
         with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True) as mode:
@@ -135,13 +147,13 @@ class Term:
         tape = self._tape
         if name == "device":
             return tape.query.device
-        if name == "dtype" and self._index < len(tape.types):
-            return tape.types[self._index]
         if name.startswith("__"):
             raise AttributeError(name)
         if name in ("item", "tolist", "numpy"):
             self.__bool__()
-        if name in ("dtype", "shape", "ndim", "size", "dim", "numel", "is_floating_point"):
+        if name == "dtype":
+            return tape.find_type(self._index)
+        if name in ("shape", "ndim", "size", "dim", "numel", "is_floating_point"):
             return getattr(tape.example(self._index), name)
         if not callable(getattr(Tensor, name)):
             return tape.record(getattr, (self, name))

@@ -10,6 +10,7 @@ import torch
 from torch.fx import Node
 
 from . import elementwise
+from .markers import score_type
 from .text import Block, Shape, Size, Unsupported, Value
 
 if TYPE_CHECKING:
@@ -221,8 +222,7 @@ def _normalize(
     op: str, t: "Translator", x: Value, rank: int, epsilon: Any, **parameters: Value | None
 ) -> Value:
     clauses = [f"{name}({value.typed})" for name, value in parameters.items() if value]
-    dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-    clauses.append(f"epsilon({t.graph.convert(t.operand(epsilon), dtype).typed})")
+    clauses.append(f"epsilon({t.graph.convert(t.operand(epsilon), score_type(x.dtype)).typed})")
     axes = list(range(len(x.axes) - rank, len(x.axes)))
     text = f"fuse.{op} {x.name} over {axes} {' '.join(clauses)} : {{}}"
     return t.graph.write(text, x.dtype, x.shape)
@@ -244,7 +244,7 @@ def _rms_norm(t: "Translator", node: Node, x: Value, rank: int, weight: Any, eps
 @_rule("dropout")
 def _dropout(t: "Translator", node: Node, x: Value, probability: Any) -> Value:
     graph = t.graph
-    chance = graph.convert(t.operand(probability), torch.float64)
+    chance = graph.convert(t.operand(probability), score_type(x.dtype))
     # Not through `write`, since two dropouts of one tensor differ.
     result = replace(x, name=graph.new_name())
     clauses = f"probability({chance.typed}) seed({graph.seed().typed})"

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, empty_like, get_num_threads, is_grad_enabled
 from torch.autograd import forward_ad
 
+from ._errors import ArgumentError
 from ._function import Function
 from ._native import call
 from ._norm_graph import Recipe
@@ -66,5 +67,8 @@ def try_norm(
         return None
     module, index, allocate = known
     result = empty_like(input)
-    call(module, index, (*arguments, eps), (result,), allocate, input, True)
+    try:
+        call(module, index, (*arguments, eps), (result,), allocate, input, True)
+    except ArgumentError:
+        return None
     return result

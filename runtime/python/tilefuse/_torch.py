@@ -1,5 +1,6 @@
 """Calls on PyTorch tensors."""
 
+import operator
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from . import _native
-from ._errors import Error
+from ._errors import ArgumentError, Error
 from ._framework import Framework
 from ._signature import Signature
 
@@ -18,6 +19,10 @@ PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 def is_watched() -> bool:
     """Whether something in PyTorch is waiting to see each operator."""
     return bool(_len_torch_dispatch_stack() or _are_functorch_transforms_active() or _is_tracing())
+
+
+def _is_unaligned(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and tensor.data_ptr() % tensor.itemsize != 0
 
 
 def refuse_transforms(signature: Signature) -> None:
@@ -88,7 +93,18 @@ class Torch(Framework):
         if like.is_cpu:
             self.use_threads(torch.get_num_threads())
         module, index = self.signature.module, self.signature.index
-        return _native.call(module, index, arguments, out, self.allocate, like, launch)
+        try:
+            return _native.call(module, index, arguments, out, self.allocate, like, launch)
+        except ArgumentError:
+            # Weights that are mapped from a file, such as GPT-2's, can start at any byte.
+            aligned = list(arguments)
+            for position in self.signature.tensor_positions:
+                tensor = arguments[position]
+                if position not in self.signature.updated_positions and _is_unaligned(tensor):
+                    aligned[position] = tensor.clone()
+            if all(map(operator.is_, aligned, arguments)):
+                raise
+        return _native.call(module, index, tuple(aligned), out, self.allocate, like, launch)
 
     def _is_plain(self, like: torch.Tensor, arguments: tuple[Any, ...]) -> bool:
         """Whether the tensors have data, and nothing in PyTorch is waiting to see the call."""

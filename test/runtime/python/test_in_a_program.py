@@ -100,6 +100,17 @@ def test_one_shape_in_two_types_and_alignments(device):
             assert_close(tilefuse.rms_norm(x, [40]), torch.nn.functional.rms_norm(x, [40]))
 
 
+def test_a_weight_that_starts_at_any_byte():
+    weight, x = torch.frombuffer(bytearray(163), dtype=torch.float32, offset=3), torch.randn(6, 40)
+    weight.copy_(torch.randn(40))
+    for _ in range(2):
+        assert_close(tilefuse.rms_norm(x, [40], weight), tilefuse.rms_norm(x, [40], weight.clone()))
+    leaves = [x.requires_grad_(), weight.requires_grad_()]
+    assert_close(
+        *(with_gradients(tilefuse.rms_norm(x, [40], it), leaves) for it in (weight, weight.clone()))
+    )
+
+
 def test_side_stream(gpu):
     step, x = make_step(gpu)
     values, expected = x.detach().clone(), step()

@@ -5,6 +5,7 @@
 #include "dialect/fuse/Limits.h"
 #include "dialect/fuse/Parse.h"
 #include "dialect/tile/Ops.h"
+#include "lowering/Overrides.h"
 #include "lowering/Pipeline.h"
 
 #include "llvm/Bitcode/BitcodeWriter.h"
@@ -44,6 +45,14 @@ func::FuncOp getOnlyFunction(ModuleOp module) {
   return *module.getOps<func::FuncOp>().begin();
 }
 
+std::string describe(const GradientOptions &options) {
+  return llvm::formatv("arguments {0}; results {1}{2}{3}",
+                       llvm::iterator_range(options.arguments),
+                       llvm::iterator_range(options.results),
+                       options.memorySaving ? "; memory-saving" : "",
+                       options.deterministic ? "; deterministic" : "");
+}
+
 /// One variant on its way to machine code.
 struct Lowering {
   OwningOpRef<ModuleOp> tiles;
@@ -56,6 +65,7 @@ KernelReport describeKernel(tile::KernelOp kernel) {
   return {.name = kernel.getName().str(),
           .notes = {{"fused", kernel.getSummary().str()},
                     {"schedule", toText(kernel.getSchedule())}},
+          .schedule = toFields(kernel.getSchedule().getValue()),
           .threads = kernel.getThreads(),
           .cluster = kernel.getCluster(),
           .sharedBytes = static_cast<int64_t>(kernel.getSharedBytes())};
@@ -158,6 +168,8 @@ struct Compiler::State {
                                            backwardSizes->getConditions());
     writeRoles(backward, pair->inputs, options);
     addFunction(pair->backward, std::move(backward), function);
+    for (FunctionInfo &info : MutableArrayRef(functions).take_back(2))
+      info.gradient = describe(options);
     gradients.push_back(writeGradient(function, options));
     return success();
   }
@@ -174,11 +186,30 @@ struct Compiler::State {
                     Stage last, Lowering &lowering) {
     if (llvm::Error error = createBackend(target).moveInto(lowering.backend))
       return error;
+    const FunctionInfo &info = functions[function];
+    for (const TunedFunction &tuned : tuning) {
+      if (tuned.name != info.name || tuned.gradient != info.gradient ||
+          tuned.target != target)
+        continue;
+      llvm::Error error =
+          lowerWith(tuned.kernels, function, variant, target, last, lowering);
+      if (!error || !mayIgnoreTuning)
+        return error;
+      llvm::consumeError(std::move(error));
+    }
+    return lowerWith({}, function, variant, target, last, lowering);
+  }
+
+  llvm::Error lowerWith(const KernelSchedules &tuned, size_t function,
+                        size_t variant, StringRef target, Stage last,
+                        Lowering &lowering) {
     return diagnose([&] {
       lowering.tiles = ModuleOp::create(module->getLoc());
       ModuleOp tiles = *lowering.tiles;
       tiles->setAttr(tile::Chip::attributeName,
                      StringAttr::get(&context, target));
+      if (!tuned.empty())
+        tiles->setAttr(tunedAttributeName, toAttribute(tuned, context));
       tiles.push_back(graphs[function].clone());
       PassManager passes(&context);
       buildTilePipeline(passes, variant);
@@ -227,6 +258,8 @@ struct Compiler::State {
   /// imply one.
   std::vector<std::vector<fuse::SizeCondition>> conditions;
   json::Array gradients;
+  std::vector<TunedFunction> tuning;
+  bool mayIgnoreTuning = true;
 
   // One of each for every function, derived ones included.
   SmallVector<func::FuncOp> graphs;
@@ -259,6 +292,11 @@ ArrayRef<FunctionInfo> Compiler::getFunctions() const {
 llvm::Error Compiler::differentiate(size_t function,
                                     const GradientOptions &options) {
   return state->diagnose([&] { return state->addGradient(function, options); });
+}
+
+void Compiler::setTuning(std::vector<TunedFunction> functions, bool mayIgnore) {
+  state->tuning = std::move(functions);
+  state->mayIgnoreTuning = mayIgnore;
 }
 
 std::string Compiler::getInterface() const {

@@ -2,6 +2,8 @@
 #ifndef TILEFUSE_CODEGEN_COMPILER_H
 #define TILEFUSE_CODEGEN_COMPILER_H
 
+#include "codegen/Tuning.h"
+
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
@@ -25,6 +27,8 @@ struct FunctionInfo {
   std::vector<std::string> variants;
   /// For a forward or a backward function, the one that it is derived from.
   std::optional<size_t> original;
+  /// For those, a description of the options that they were derived with.
+  std::string gradient;
 };
 
 struct KernelReport {
@@ -32,6 +36,7 @@ struct KernelReport {
   /// What the passes noted on the kernel, as (name, text): the ops that it
   /// fuses, its schedule.
   std::vector<std::pair<std::string, std::string>> notes;
+  ScheduleFields schedule;
   int64_t threads = 0;
   int64_t cluster = 1;
   int64_t sharedBytes = 0;
@@ -67,6 +72,10 @@ public:
 
   /// Adds a forward and a backward function after all others.
   llvm::Error differentiate(size_t function, const GradientOptions &options);
+
+  /// Replaces the tuned schedules. If `mayIgnore`, a function with which they
+  /// do not compile, perhaps since another version found them, goes without.
+  void setTuning(std::vector<TunedFunction> functions, bool mayIgnore = true);
 
   /// The signatures, size checks and variant guards of all functions, as JSON.
   /// They hold for every target.

@@ -36,6 +36,7 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     scratch = Path(os.environ[SCRATCH_VARIABLE])
     os.environ.setdefault("TILEFUSE_CACHE_DIR", str(scratch / "cache"))
+    os.environ["TILEFUSE_TUNING_FILE"] = str(scratch / "tuning.json")
     config.crash_note = lambda test: scratch / hashlib.sha256(test.encode()).hexdigest()
     if config.getoption("--sanitizer"):
         # Each tensor is then an allocation of its own, whose ends the sanitizer knows.

@@ -17,5 +17,6 @@ config.substitutions.append(("%fake", str(Path(config.test_exec_root, "runtime",
 config.substitutions.append(("%python", sys.executable))
 config.environment["PATH"] = os.pathsep.join([*config.tool_folders, os.environ["PATH"]])
 config.environment["TILEFUSE_CACHE_DIR"] = str(Path(config.test_exec_root, "cache"))
+config.environment["TILEFUSE_TUNING_FILE"] = str(Path(config.test_exec_root, "tuning.json"))
 if shutil.which("ptxas") or Path("/usr/local/cuda/bin/ptxas").exists():
     config.available_features.add("ptxas")

@@ -115,7 +115,7 @@ GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
     traits.readsEachScore = true;
     gradients.push_back("captured tensors");
   }
-  FailureOr<SweepTiles> tiles = chooseSweepTiles(op, traits);
+  FailureOr<SweepTiles> tiles = chooseSweepTiles(op, traits, name);
   if (failed(tiles))
     return failure();
   // Reductions across teams would wait for a team that waits for its turn.

@@ -94,24 +94,26 @@ void ForwardKernel::storeResults() {
 }
 
 FailureOr<SweepTiles> chooseTiles(const AttentionProblem &problem,
-                                  bool isDecoding) {
+                                  StringRef kernel, bool isDecoding) {
   SweepTraits traits =
       problem.traits(Query, {problem.query, problem.key, problem.value});
   traits.depths = {problem.key.dimension()};
   traits.outputs = {problem.value.dimension()};
   if (isDecoding)
     traits.fewRows = guessDecodedRows(problem);
-  return chooseSweepTiles(problem.op, traits);
+  return chooseSweepTiles(problem.op, traits, kernel);
 }
 
 LogicalResult appendDecoding(TileBuilder &b, fuse::AttentionOp op,
                              const AttentionProblem &problem, StringRef name) {
-  FailureOr<SweepTiles> tiles = chooseTiles(problem, /*isDecoding=*/true);
+  std::string sweepName = (name + "_decode").str();
+  FailureOr<SweepTiles> tiles =
+      chooseTiles(problem, sweepName, /*isDecoding=*/true);
   if (failed(tiles))
     return failure();
   DecodingOrder order(b, problem, *tiles, op.getDeterministic());
   {
-    ForwardKernel kernel(b, op, problem, order, (name + "_decode").str(),
+    ForwardKernel kernel(b, op, problem, order, sweepName,
                          "attention for a few queries");
     Value isAlone = b.equal(kernel.sweep.item.splits, b.i32(1));
     b.when(isAlone, {}, [&] {
@@ -145,7 +147,8 @@ LogicalResult tilefuse::lowerForward(TileBuilder &b, fuse::AttentionOp op,
     if (!mayDiffer)
       return success();
   }
-  FailureOr<SweepTiles> tiles = chooseTiles(problem, /*isDecoding=*/false);
+  FailureOr<SweepTiles> tiles =
+      chooseTiles(problem, name, /*isDecoding=*/false);
   if (failed(tiles))
     return failure();
   BlockOrder order(b, problem, *tiles, Query, problem.value.dimension(), name,

@@ -1,6 +1,7 @@
 #include "lowering/attention/Schedule.h"
 
 #include "lowering/KernelPass.h"
+#include "lowering/Overrides.h"
 #include "lowering/attention/WarpSchedule.h"
 
 using namespace mlir;
@@ -195,9 +196,10 @@ private:
 };
 
 /// What the function and the chip settle: the instruction and the kind of copy.
-SweepTiles startTiles(Operation *op, const SweepTraits &traits) {
+SweepTiles startTiles(Operation *op, const SweepTraits &traits,
+                      const Schedule &overrides) {
   const Chip &chip = Chip::of(op);
-  SweepTiles tiles = {tile::scheduleOverrides(op)};
+  SweepTiles tiles = {overrides};
   tiles.maxOutput = maxOutput(chip, traits.element, std::ssize(traits.depths));
   Schedule &schedule = tiles.schedule;
   // These belong to row kernels.
@@ -249,7 +251,7 @@ bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
                           .length = ShapedType::kDynamic,
                           .hasColumnTerms = true,
                           .aligned = true};
-    SweepTiles tiles = startTiles(op, traits);
+    SweepTiles tiles = startTiles(op, traits, tile::scheduleOverrides(op));
     return chooseWarpTiles(tiles, chip, traits);
   };
   tile::Index both = {first, second};
@@ -257,9 +259,13 @@ bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
 }
 
 FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
-                                                 const SweepTraits &traits) {
+                                                 const SweepTraits &traits,
+                                                 StringRef kernel) {
   const Chip &chip = Chip::of(op);
-  SweepTiles tiles = startTiles(op, traits);
+  // What was tuned for aligned matrices says nothing of the others.
+  SweepTiles tiles = startTiles(op, traits,
+                                traits.aligned ? getOverrides(op, kernel)
+                                               : tile::scheduleOverrides(op));
   Schedule &schedule = tiles.schedule;
   if (chip.matrixFor(traits.element)) {
     bool synchronous = chip.matrixOf(schedule)->isSynchronous();

@@ -64,7 +64,8 @@ bool fitTogether(mlir::Operation *op, mlir::Type element, int64_t first,
 
 /// Fills what the function around `op` leaves open, and checks the rest.
 mlir::FailureOr<SweepTiles> chooseSweepTiles(mlir::Operation *op,
-                                             const SweepTraits &traits);
+                                             const SweepTraits &traits,
+                                             llvm::StringRef kernel);
 
 } // namespace tilefuse
 

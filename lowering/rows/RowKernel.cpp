@@ -2,6 +2,7 @@
 
 #include "lowering/rows/RowKernel.h"
 
+#include "lowering/Overrides.h"
 #include "lowering/rows/RowEmitter.h"
 #include "lowering/rows/Sharing.h"
 
@@ -159,16 +160,17 @@ static std::string summarize(ArrayRef<const Group *> groups) {
 }
 
 static std::optional<std::vector<RowSchedule>>
-chooseSchedules(ArrayRef<const Group *> groups, Operation *function) {
+chooseSchedules(ArrayRef<const Group *> groups, Operation *function,
+                const tile::Schedule &overrides) {
   auto works = llvm::map_to_vector<2>(groups, [](const Group *group) {
     return describeWork(*group, Columns(*group));
   });
-  return chooseSharedSchedules(works, tile::Chip::of(function),
-                               tile::scheduleOverrides(function));
+  return chooseSharedSchedules(works, tile::Chip::of(function), overrides);
 }
 
 bool fusion::canShareKernel(ArrayRef<const Group *> groups, Operation *graph) {
-  return chooseSchedules(groups, graph).has_value();
+  return chooseSchedules(groups, graph, tile::scheduleOverrides(graph))
+      .has_value();
 }
 
 static void defineMostParts(const Group &group, LaunchPlan &plan) {
@@ -215,7 +217,12 @@ LogicalResult fusion::addRowKernel(ArrayRef<const Group *> groups,
                                    LaunchPlan &plan, StringRef name) {
   Operation *function = plan.builder.getBlock()->getParentOp();
   const tile::Chip &chip = tile::Chip::of(function);
-  std::vector<RowSchedule> schedules = *chooseSchedules(groups, function);
+  std::vector<RowSchedule> schedules =
+      chooseSchedules(groups, function, getOverrides(function, name))
+          .value_or(std::vector<RowSchedule>());
+  if (schedules.empty())
+    return emitError(function->getLoc(),
+                     "the tuned schedule does not suit all parts of a kernel");
   tile::Schedule common = schedules.front().schedule;
   std::vector<Grid> grids;
   Size items = 0;

@@ -6,6 +6,7 @@
 #include "runtime/jit/Bundler.h"
 #include "runtime/jit/Cache.h"
 #include "runtime/jit/DiskCache.h"
+#include "runtime/jit/TuningFile.h"
 #include "runtime/launcher/Module.h"
 
 #include "llvm/Support/BuryPointer.h"
@@ -68,8 +69,13 @@ public:
   Result<Code> getCode(size_t function, size_t variant,
                        const std::string &target) override {
     const std::string prefix = getSectionPrefix(target, function, variant);
-    const std::string key = makeCacheKey(
-        {sourceKey, prefix, Compiler::getToolchainIdentity(target)});
+    llvm::Expected<TuningFile> file = TuningFile::read(TuningFile::getPath());
+    if (!file)
+      return fail(TILEFUSE_COMPILE_ERROR, llvm::toString(file.takeError()));
+    const std::vector<TunedFunction> tuning = file->find(source);
+    const std::string key =
+        makeCacheKey({sourceKey, prefix, Compiler::getToolchainIdentity(target),
+                      toCacheKey(tuning, target)});
     const std::scoped_lock lock(compiling);
     if (std::optional<Sections> entry = findInCache(key)) {
       if (std::optional<Code> code = findCode(*entry, prefix)) {
@@ -80,6 +86,7 @@ public:
 
     Code code;
     TILEFUSE_TRY(useCompiler([&] {
+      compiler->setTuning(tuning);
       return compileCode(*compiler, function, variant, target).moveInto(code);
     }));
     ++getCounter(TILEFUSE_COMPILES);

@@ -9,6 +9,7 @@ namespace tilefuse::driver {
 
 Command getCompileCommand();
 Command getRunCommand();
+Command getTuneCommand();
 Command getInfoCommand();
 Command getCacheCommand();
 

@@ -3,6 +3,7 @@
 #include "codegen/Compiler.h"
 #include "runtime/jit/Bundler.h"
 #include "runtime/jit/DeviceAccess.h"
+#include "runtime/jit/TuningFile.h"
 #include "runtime/launcher/GpuDevice.h"
 #include "runtime/launcher/Targets.h"
 #include "tools/tilefuse/Commands.h"
@@ -217,6 +218,10 @@ static Error compile(const CommandLine &line) {
                                    (*source)->getBufferIdentifier());
   if (!compiler)
     return compiler.takeError();
+  Expected<TuningFile> tuning = TuningFile::read(TuningFile::getPath());
+  if (!tuning)
+    return tuning.takeError();
+  (*compiler)->setTuning(tuning->find((*source)->getBuffer()));
   if (line.has("--grad"))
     if (Error error = differentiate(line, **source, **compiler))
       return error;

@@ -25,7 +25,8 @@ static void printOverview(ArrayRef<Command> commands, raw_ostream &stream) {
 
 static Error dispatch(ArrayRef<const char *> words) {
   std::vector<Command> commands = {getCompileCommand(), getRunCommand(),
-                                   getInfoCommand(), getCacheCommand()};
+                                   getTuneCommand(), getInfoCommand(),
+                                   getCacheCommand()};
   if (words.empty()) {
     printOverview(commands, errs());
     return usageError("no command is given");

@@ -1,16 +1,14 @@
 // tilefuse run
 
 #include "dialect/fuse/Graph.h"
-#include "runtime/launcher/GpuDevice.h"
-#include "tools/tilefuse/Backward.h"
 #include "tools/tilefuse/Check.h"
 #include "tools/tilefuse/Commands.h"
 #include "tools/tilefuse/Files.h"
 #include "tools/tilefuse/Flops.h"
 #include "tools/tilefuse/GradientFlags.h"
-#include "tools/tilefuse/GraphFile.h"
 #include "tools/tilefuse/Inputs.h"
 #include "tools/tilefuse/Launch.h"
+#include "tools/tilefuse/Subject.h"
 #include "tools/tilefuse/TensorFiles.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -35,80 +33,7 @@ struct Step {
   /// Of its arguments and results.
   double bytes = 0;
 };
-
-using OwnedModule =
-    std::unique_ptr<tilefuse_module, decltype(&tilefuse_free_module)>;
 } // namespace
-
-static Expected<FuncOp> chooseGraph(mlir::ModuleOp module,
-                                    const CommandLine &line) {
-  std::vector<std::string> names;
-  for (FuncOp graph : module.getOps<FuncOp>()) {
-    if (line.get("--function") == graph.getName())
-      return graph;
-    names.push_back(graph.getName().str());
-  }
-  if (line.has("--function"))
-    return unknownChoice("function", *line.get("--function"), names);
-  if (names.size() > 1)
-    return usageError("choose one of the file's functions with --function: " +
-                      join(names, ", "));
-  return *module.getOps<FuncOp>().begin();
-}
-
-static Expected<DeviceInfo> chooseSimulator(const CommandLine &line) {
-  if (!line.has("--target"))
-    return usageError("--simulate needs a --target, such as gfx942");
-  for (StringRef flag : {"--device", "--time"})
-    if (line.has(flag))
-      return usageError("--simulate does not go with " + flag);
-  setenv("TILEFUSE_SIMULATE", line.get("--target")->str().c_str(),
-         /*overwrite=*/1);
-  DeviceInfo simulator{.device = {kDLCPU, 0}, .id = "cpu"};
-  const char *target = nullptr;
-  if (Error error = toError(tilefuse_device_target(simulator.device, &target)))
-    return error;
-  simulator.target = target;
-  return simulator;
-}
-
-static Expected<DeviceInfo> chooseDevice(const CommandLine &line) {
-  if (line.has("--simulate"))
-    return chooseSimulator(line);
-  // "cuda" stands for any of cuda:0, cuda:1 and so on, and a driver that is
-  // missing is listed under that bare name.
-  auto isWanted = [&](const DeviceInfo &device) {
-    StringRef wanted = line.get("--device").value_or(device.id);
-    return wanted == device.id ||
-           wanted == StringRef(device.id).split(':').first ||
-           wanted.split(':').first == device.id;
-  };
-  // The flag forces a target just as the variable does.
-  if (std::optional<StringRef> flag = line.get("--target"))
-    setenv("TILEFUSE_TARGET", flag->str().c_str(), /*overwrite=*/1);
-  const std::string target = line.has("--target") || !line.has("--device")
-                                 ? runtime::getForcedTarget()
-                                 : "";
-  std::vector<std::string> ids;
-  std::string problems;
-  for (const DeviceInfo &device : listDevices()) {
-    ids.push_back(device.id);
-    if (!isWanted(device))
-      continue;
-    if (device.target.empty())
-      problems += "\n  " + device.id + " cannot be used: " + device.problem;
-    else if (!target.empty() && target != device.target)
-      problems += "\n  " + device.id + " runs the target " + device.target;
-    else
-      return device;
-  }
-  if (problems.empty())
-    return unknownChoice("device", *line.get("--device"), ids);
-  std::string wanted = !target.empty()
-                           ? "runs the target " + target
-                           : "matches '" + line.get("--device")->str() + "'";
-  return createStringError("no usable device " + wanted + problems);
-}
 
 static Expected<Output> parseOutput(StringRef text,
                                     ArrayRef<std::string> names) {
@@ -221,16 +146,6 @@ static Error printTimes(FuncOp graph, ArrayRef<Tensor> arguments, Step &forward,
              : Error::success();
 }
 
-static Expected<OwnedModule> compileModule(const MemoryBuffer &source) {
-  std::string name = source.getBufferIdentifier().str();
-  tilefuse_compile_options options = {sizeof(options), name.c_str()};
-  tilefuse_module *module = nullptr;
-  if (Error error = toError(tilefuse_compile(
-          source.getBufferStart(), source.getBufferSize(), &options, &module)))
-    return error;
-  return OwnedModule(module, tilefuse_free_module);
-}
-
 /// The results, then the gradients.
 static std::vector<std::string> nameOutputs(FuncOp graph,
                                             const GradientOptions &request) {
@@ -242,9 +157,13 @@ static std::vector<std::string> nameOutputs(FuncOp graph,
   return names;
 }
 
-/// Without --grad, the request is empty and there is no backward function.
-static Error runGraph(const CommandLine &line, FuncOp graph,
-                      const GradientOptions &request, Derivatives functions) {
+static Error run(const CommandLine &line) {
+  Expected<Subject> subject = Subject::choose(line);
+  if (!subject)
+    return subject.takeError();
+  FuncOp graph = subject->graph;
+  const GradientOptions &request = subject->request;
+  Derivatives functions = subject->functions;
   Expected<DeviceInfo> device = chooseDevice(line);
   if (!device)
     return device.takeError();
@@ -297,76 +216,25 @@ static Error runGraph(const CommandLine &line, FuncOp graph,
   return Error::success();
 }
 
-static Error run(const CommandLine &line) {
-  if (Error error = checkGradientFlags(line))
-    return error;
-  auto source = readFile(line.getFile());
-  if (!source)
-    return source.takeError();
-  // The runtime compiles its own copy. This one is for the interpreter.
-  auto graphs = GraphFile::parse(**source);
-  if (!graphs)
-    return graphs.takeError();
-  Expected<FuncOp> graph = chooseGraph(*graphs->module, line);
-  if (!graph)
-    return graph.takeError();
-
-  Expected<OwnedModule> module = compileModule(**source);
-  if (!module)
-    return module.takeError();
-  const tilefuse_function *function = nullptr;
-  if (Error error = toError(tilefuse_find_function(
-          module->get(), graph->getName().str().c_str(), &function)))
-    return error;
-  if (!line.has("--grad"))
-    return runGraph(line, *graph, {}, {.forward = function});
-  Expected<GradientOptions> request = chooseGradient(line, *graph);
-  if (!request)
-    return request.takeError();
-  Expected<Derivatives> derivatives = derive(function, *request);
-  if (!derivatives)
-    return derivatives.takeError();
-  return runGraph(line, *graph, *request, *derivatives);
-}
-
 Command driver::getRunCommand() {
-  return {
-      .name = "run",
-      .summary = "Run a graph on files or on random inputs",
-      .takesFile = true,
-      .flags = addGradientFlags(
-          {{"--input", "INPUT",
-            "NAME=FILE.npy\n"
-            "NAME=FILE.safetensors[:KEY]\n"
-            "NAME=VALUE for a scalar, NAME=A,B,C for a vector\n"
-            "FILE.safetensors for all arguments that it names\n"
-            "Repeat as needed. Other tensors are random.",
-            /*repeats=*/true, "-i"},
-           {"--shape", "NAME=SIZES",
-            "The shape of a random tensor, such as x=8x768.\n"
-            "Repeat as needed. Other '?' sizes follow from the\n"
-            "given ones where they can, and are else 16.",
-            /*repeats=*/true},
-           {"--seed", "NUMBER", "Seed for random tensors. Default: 0."},
-           {"--output", "OUTPUT",
-            "FILE.safetensors for all results\n"
-            "[NAME=]FILE.npy for one. Repeat as needed.",
-            /*repeats=*/true, "-o"},
-           {"--function", "NAME", "Which function, if the file has several."},
-           {"--device", "DEVICE",
-            "cpu, cuda:0, rocm:0, ... Default: the best one."},
-           {"--target", "TARGET",
-            "Run this target, on the best device that can."},
-           {"--simulate", "",
-            "Run the target's kernels on the CPU, lane by lane,\n"
-            "and fail on a bad access, a race or a deadlock."},
-           {"--check", "",
-            "Compare with a float64 interpreter of the graph,\n"
-            "and fail if a result is wrong."},
-           {"--time", "", "Print the time of a run, GB/s and TFLOP/s."}}),
-      .examples = {"norm.mlir --shape x=4096x768 --check --time",
-                   "norm.mlir --grad --check",
-                   "norm.mlir --target gfx942 --simulate --check",
-                   "norm.mlir -i x=x.npy -i weights.safetensors -o y.npy"},
-      .run = run};
+  return {.name = "run",
+          .summary = "Run a graph on files or on random inputs",
+          .takesFile = true,
+          .flags = addSubjectFlags(
+              {{"--output", "OUTPUT",
+                "FILE.safetensors for all results\n"
+                "[NAME=]FILE.npy for one. Repeat as needed.",
+                /*repeats=*/true, "-o"},
+               {"--simulate", "",
+                "Run the target's kernels on the CPU, lane by lane,\n"
+                "and fail on a bad access, a race or a deadlock."},
+               {"--check", "",
+                "Compare with a float64 interpreter of the graph,\n"
+                "and fail if a result is wrong."},
+               {"--time", "", "Print the time of a run, GB/s and TFLOP/s."}}),
+          .examples = {"norm.mlir --shape x=4096x768 --check --time",
+                       "norm.mlir --grad --check",
+                       "norm.mlir --target gfx942 --simulate --check",
+                       "norm.mlir -i x=x.npy -i weights.safetensors -o y.npy"},
+          .run = run};
 }

@@ -8,7 +8,7 @@ from ._function import Function
 from ._module import Module, compile
 from ._signature import Parameter
 
-# These need PyTorch, so they are imported at their first use.
+# Most of these need PyTorch, so they are imported at their first use.
 _LAZY = {
     "KVCache": "._cache",
     "PatchReport": "._patch",
@@ -21,6 +21,7 @@ _LAZY = {
     "patch": "._patch",
     "rms_norm": "._norms",
     "scaled_dot_product_attention": "._sdpa",
+    "tune": "._tune",
 }
 if TYPE_CHECKING:
     from . import compat, nn
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from ._norms import layer_norm, rms_norm
     from ._patch import PatchReport, patch
     from ._sdpa import scaled_dot_product_attention
+    from ._tune import tune
 else:
     __getattr__, __dir__ = _lazy.attributes(__name__, _LAZY)
 
@@ -56,6 +58,7 @@ __all__ = [
     "rms_norm",
     "scaled_dot_product_attention",
     "stats",
+    "tune",
 ]
 __version__: str = _native.version()
 

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+DRIVER = Path(__file__).parent / "bin" / "tilefuse"
+
 
 def main() -> NoReturn:
-    driver = Path(__file__).parent / "bin" / "tilefuse"
     # Python ignores this signal, and the driver would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execv(driver, [str(driver), *sys.argv[1:]])
+    os.execv(DRIVER, [str(DRIVER), *sys.argv[1:]])
 
 
 if __name__ == "__main__":

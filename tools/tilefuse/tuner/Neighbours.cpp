@@ -1,0 +1,49 @@
+// `splits` and `parts` are left alone: their best values follow the batch, and
+// one schedule serves all sizes.
+
+#include "tools/tilefuse/tuner/Neighbours.h"
+
+using namespace tilefuse;
+
+std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
+  std::vector<ScheduleFields> steps;
+  // The small helpers of attention have a fixed schedule, with no rows.
+  if (!chosen.contains("rows"))
+    return steps;
+  auto vary = [&](const char *field, auto change) {
+    if (auto found = chosen.find(field); found != chosen.end())
+      for (int64_t value : change(found->second))
+        if (value >= 0 && value != found->second)
+          steps.push_back({{field, value}});
+  };
+  using Values = std::vector<int64_t>;
+  auto scale = [](int64_t n) { return Values{2 * n, n / 2}; };
+  auto count = [](int64_t n) { return Values{n + 1, n - 1}; };
+  auto flip = [](int64_t n) { return Values{1 - n}; };
+
+  const bool isAttention = chosen.contains("depth");
+  const bool hasTeams = chosen.contains("turns");
+  if (isAttention)
+    vary("columns", [](int64_t n) {
+      return Values{n + 16, n - 16, n + 32, n - 32, n + 48};
+    });
+  if (hasTeams)
+    vary("rows", [](int64_t n) { return Values{n + 64, n - 64}; });
+  else
+    for (const char *field : {"row_threads", "warps", "rows", "cluster"})
+      vary(field, scale);
+  if (chosen.contains("row_threads") && chosen.contains("warps"))
+    for (size_t way : {0, 1})
+      steps.push_back({{"row_threads", scale(chosen.at("row_threads"))[way]},
+                       {"warps", scale(chosen.at("warps"))[way]}});
+  vary("columns", scale);
+  for (const char *field : {"stages", "held", "resident"})
+    vary(field, count);
+  if (chosen.contains("warps") && !chosen.contains("resident"))
+    for (int64_t resident : {2, 4})
+      steps.push_back({{"resident", resident}});
+  for (const char *field :
+       {"overlap", "persistent", "turns", "bulk_store", "synchronous"})
+    vary(field, flip);
+  return steps;
+}

@@ -48,7 +48,6 @@ def _body(
     sequences = Sequences(query_offsets, key_offsets)
     if cache is not None:
         stored, problems = append(Stored(*cache), key, value, key_offsets)
-        markers.update(cache[2], stored.lengths)
         key, value = stored.keys, stored.values
         scales = [x if x is None else x.to(markers.score_type(query.dtype)) for x in stored[4:]]
         sequences = Sequences(query_offsets, None, stored.lengths, stored.table, *scales)
@@ -65,6 +64,7 @@ def _body(
         sequences=sequences,
     )
     if cache is not None:
+        markers.update(cache[2], torch.where(result.status == 0, stored.lengths, cache[2]))
         note_problems(status, problems, result.status)
     (output,) = swap(is_swapped, result.output)
     return output, result.lse if return_lse else None, result.status if return_status else None

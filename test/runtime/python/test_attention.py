@@ -190,8 +190,9 @@ def test_results_and_gradients_have_the_layout_of_a_projection(device):
     heads = [x.transpose(1, 2) for x in projected]
     output = tilefuse.attention(*heads, mask_mod=causal)
     assert output.transpose(1, 2).is_contiguous()
+    gradients = torch.autograd.grad(output.sum(), projected, retain_graph=True)
+    assert all(gradient.is_contiguous() for gradient in gradients)
     assert_same(output, reference.attention(*heads, mask_mod=causal)[0], projected)
-    assert all(x.is_contiguous() for x in torch.autograd.grad(output.sum(), projected))
 
 
 @pytest.mark.parametrize("sizes", [(0, 2, 5, 5), (2, 2, 0, 5), (2, 2, 5, 0)])
@@ -243,7 +244,8 @@ def windowed(attend, query, key, value, bias, ids, window):
 
 
 @pytest.mark.parametrize(
-    "backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.long)]
+    "backend",
+    ["aot_eager", *(pytest.param(x, marks=pytest.mark.long) for x in ("eager", "inductor"))],
 )
 def test_one_compiled_graph_serves_all_sizes(device, backend):
     ours = functools.partial(windowed, functools.partial(tilefuse.attention, return_lse=True))

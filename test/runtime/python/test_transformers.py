@@ -125,6 +125,7 @@ def test_encoder_and_decoder_with_position_biases():
     assert_close(*(model(**batch).logits for model in models), **CLOSE)
 
 
+@pytest.mark.long
 @torch.no_grad()
 def test_torch_compile():
     (ours, eager), batch = make_pair("gemma2"), left_padded() | {"use_cache": False}

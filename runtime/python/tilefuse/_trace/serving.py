@@ -9,6 +9,7 @@ from torch.fx import Node
 
 from .._errors import CompileError
 from . import markers
+from .tensors import Rule
 from .text import Value
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def _quantize(t: "Translator", node: Node, x: Value, scales: Value, dtype: torch
     return t.graph.write(op, dtype, x.shape)
 
 
-RULES = {
+RULES: dict[str, Rule] = {
     "append": _append,
     "packed_positions": _packed_positions,
     "rotary": _rotary,

@@ -1,6 +1,8 @@
 // Values, and the instructions that only move them about.
 #include "runtime/simulator/Decoder.h"
 
+#include "runtime/simulator/WideIntegers.h"
+
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicInst.h"
 
@@ -48,6 +50,8 @@ SmallVector<unsigned> Decoder::getWidths(Type *type) const {
   } else if (type->isPointerTy() &&
              type->getPointerAddressSpace() == resourceAddressSpace) {
     widths = {64, 32};
+  } else if (type->isIntegerTy(128)) {
+    widths = {64, 64};
   } else if (type->isSingleValueType() && getBits(type) <= 64) {
     auto *vector = dyn_cast<FixedVectorType>(type);
     widths.assign(vector ? vector->getNumElements() : 1, getBits(type));
@@ -96,6 +100,10 @@ Registers Decoder::getConstant(Constant *value) {
     return repeat(garbage);
   if (value->isNullValue())
     return repeat(0);
+  if (isa<ConstantInt>(value) && isWideInteger(value)) {
+    const uint64_t *halves = value->getUniqueInteger().getRawData();
+    return {constant(halves[0], true), constant(halves[1], true)};
+  }
   if (auto *integer = dyn_cast<ConstantInt>(value))
     return repeat(integer->getZExtValue());
   if (auto *real = dyn_cast<ConstantFP>(value))
@@ -257,6 +265,9 @@ bool Decoder::decode(llvm::Instruction &instruction) {
       }))
     return false;
 
+  if (!isa<SelectInst, FreezeInst>(instruction) &&
+      (isWideInteger(&instruction) || any_of(operands, isWideInteger)))
+    return !operands.empty() && decodeWideInteger(instruction, *this);
   if (isa<ExtractValueInst, InsertValueInst, ExtractElementInst,
           InsertElementInst, ShuffleVectorInst, BitCastInst, FreezeInst>(
           instruction))

@@ -16,8 +16,12 @@ SAMPLING = {
 TWIN_SAMPLING = 4
 # These run on every target.
 ALWAYS = {"test_wide_bf16_weights"}
-# These take many seconds each.
-NEVER = {"test_more_key_blocks_than_a_summary_has_entries"}
+# These take seconds each. The simulator's few multiprocessors make small cases cover the last two.
+NEVER = {
+    "test_more_key_blocks_than_a_summary_has_entries",
+    "test_more_rows_than_fit_the_chip_at_once",
+    "test_more_work_items_than_multiprocessors",
+}
 
 
 def is_sampled(item, target, is_twin):

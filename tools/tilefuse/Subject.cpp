@@ -47,6 +47,8 @@ static Expected<DeviceInfo> chooseSimulator(const CommandLine &line) {
 Expected<DeviceInfo> driver::chooseDevice(const CommandLine &line) {
   if (line.has("--simulate"))
     return chooseSimulator(line);
+  // Otherwise what runs would not be the target that is printed.
+  unsetenv("TILEFUSE_SIMULATE");
   // "cuda" stands for any of cuda:0, cuda:1 and so on, and a driver that is
   // missing is listed under that bare name.
   auto isWanted = [&](const DeviceInfo &device) {

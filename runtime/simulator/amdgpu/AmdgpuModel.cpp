@@ -20,57 +20,28 @@ bool decodeId(const Intrinsic &intrinsic) {
     return defineByLane(decoder, call, [](const Wave &wave, unsigned) {
       return wave.group.index;
     });
-  if (name != "mbcnt.lo" && name != "mbcnt.hi")
-    return false;
-  const unsigned first = name == "mbcnt.lo" ? 0 : 32;
-  return decoder.act(
-      decoder.define(&call), {intrinsic.input(0), intrinsic.input(1)},
-      [=](Wave &wave, Operands operands) {
-        for (unsigned lane : wave.lanes())
-          operands.result(0)[lane] =
-              operands.input(1)[lane] +
-              std::popcount(LaneMask{operands.input(0)[lane]} << first &
-                            maskTrailingOnes<LaneMask>(lane));
-        return true;
-      });
+  return false;
 }
 
-/// A barrier orders only the accesses that a fence or a wait has finished.
+/// A barrier orders only the accesses that a fence has released.
 bool decodeBarrier(const Intrinsic &intrinsic) {
   const auto &[name, generation, call, decoder] = intrinsic;
   if (is_contained({"sched.barrier", "sched.group.barrier", "iglp.opt",
                     "s.setprio", "s.nop", "wave.barrier"},
                    name))
     return true;
-  const bool isRdna4 = generation == Generation::Rdna4;
-  if (name == (isRdna4 ? "s.wait.dscnt" : "s.waitcnt")) {
-    const uint64_t counts = intrinsic.immediate(0);
-    const uint64_t outstanding = isRdna4              ? counts
-                                 : intrinsic.isRdna() ? counts >> 4 & 63
-                                                      : counts >> 8 & 15;
-    return outstanding || decoder.act({}, {}, [](Wave &wave, Operands) {
-      wave.release();
-      return true;
-    });
-  }
-
-  const bool isWhole = name == "s.barrier";
-  const bool signals = isWhole || (isRdna4 && name == "s.barrier.signal");
-  const bool waits = isWhole || (isRdna4 && name == "s.barrier.wait");
-  if (signals) {
-    decoder.act({}, {}, [](Wave &wave, Operands) {
-      if (!wave.isConverged())
-        return wave.fail("only some lanes of the wave reach this barrier");
-      wave.group.barriers[0].arrive(wave, std::nullopt);
-      return true;
-    });
-    decoder.pause();
-  }
-  if (waits)
-    decoder.act({}, {}, [](Wave &wave, Operands) {
-      return wave.group.barriers[0].pass(wave) || wave.waitFor("barrier", 0);
-    });
-  return signals || waits;
+  if (name != "s.barrier")
+    return false;
+  decoder.act({}, {}, [](Wave &wave, Operands) {
+    if (!wave.isConverged())
+      return wave.fail("only some lanes of the wave reach this barrier");
+    wave.group.barriers[0].arrive(wave, std::nullopt);
+    return true;
+  });
+  decoder.pause();
+  return decoder.act({}, {}, [](Wave &wave, Operands) {
+    return wave.group.barriers[0].pass(wave) || wave.waitFor("barrier", 0);
+  });
 }
 
 uint32_t permuteBytes(uint32_t high, uint32_t low, uint32_t selectors) {

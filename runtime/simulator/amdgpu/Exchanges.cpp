@@ -78,21 +78,21 @@ std::optional<int> findDppSource(unsigned control, int lane, bool isRdna) {
   }
 }
 
-bool decodeDpp(const Intrinsic &intrinsic, Value *old, unsigned argument) {
+bool decodeDpp(const Intrinsic &intrinsic) {
   Sources sources{};
   LaneMask enabled = 0;
   for (unsigned lane = 0; lane < getWaveSize(intrinsic.generation); ++lane) {
-    const std::optional<int> source = findDppSource(
-        intrinsic.immediate(argument + 1), lane, intrinsic.isRdna());
+    const std::optional<int> source =
+        findDppSource(intrinsic.immediate(2), lane, intrinsic.isRdna());
     if (!source)
       return false;
     sources[lane] = *source;
-    enabled |= (intrinsic.immediate(argument + 2) >> lane / 16 &
-                intrinsic.immediate(argument + 3) >> lane / 4 % 4 & 1)
+    enabled |= (intrinsic.immediate(3) >> lane / 16 &
+                intrinsic.immediate(4) >> lane / 4 % 4 & 1)
                << lane;
   }
-  const bool readsZero = intrinsic.immediate(argument + 4);
-  return exchange(intrinsic, argument, old, {},
+  const bool readsZero = intrinsic.immediate(5);
+  return exchange(intrinsic, 1, intrinsic.call.getArgOperand(0), {},
                   [=](const Wave &wave, unsigned lane, Operands operands) {
                     const int source = sources[lane];
                     if (!(enabled >> lane & 1))
@@ -139,30 +139,12 @@ bool decodeRowPermutation(const Intrinsic &intrinsic, bool crosses) {
                   });
 }
 
-/// Trades the odd groups of lanes of the first operand for the even groups of
-/// the second.
-bool decodeSwap(const Intrinsic &intrinsic, unsigned group) {
-  Decoder &decoder = intrinsic.decoder;
-  return decoder.act(decoder.define(&intrinsic.call),
-                     {intrinsic.input(0), intrinsic.input(1)},
-                     [=](Wave &wave, Operands operands) {
-                       for (unsigned lane : wave.lanes()) {
-                         const uint32_t *own = operands.input(lane / group % 2);
-                         operands.result(0)[lane] = own[lane & ~group];
-                         operands.result(1)[lane] = own[lane | group];
-                       }
-                       return wave.requireAllLanes();
-                     });
-}
-
 } // namespace
 
 bool decodeExchange(const Intrinsic &intrinsic) {
   const auto &[name, generation, call, decoder] = intrinsic;
   if (name == "update.dpp")
-    return decodeDpp(intrinsic, call.getArgOperand(0), 1);
-  if (name == "mov.dpp")
-    return decodeDpp(intrinsic, PoisonValue::get(call.getType()), 0);
+    return decodeDpp(intrinsic);
   if (name == "ds.swizzle")
     return decodeSwizzle(intrinsic);
   if (name == "ds.bpermute")
@@ -177,12 +159,6 @@ bool decodeExchange(const Intrinsic &intrinsic) {
                     [](const Wave &wave, unsigned, Operands operands) {
                       return operands.input(0)[wave.firstLane()];
                     });
-  if (name == "readlane")
-    return exchange(intrinsic, 0, nullptr, intrinsic.input(1),
-                    [](const Wave &wave, unsigned, Operands operands) {
-                      return operands.input(
-                          0)[operands.input(2)[wave.firstLane()] % wave.size];
-                    });
   if (name == "ballot") {
     const unsigned bits = decoder.getBits(call.getType());
     return bits >= getWaveSize(generation) &&
@@ -192,9 +168,6 @@ bool decodeExchange(const Intrinsic &intrinsic) {
   }
   if (intrinsic.isRdna() && (name == "permlane16" || name == "permlanex16"))
     return decodeRowPermutation(intrinsic, name == "permlanex16");
-  if (generation == Generation::Cdna4 &&
-      (name == "permlane16.swap" || name == "permlane32.swap"))
-    return decodeSwap(intrinsic, name == "permlane16.swap" ? 16 : 32);
   return false;
 }
 

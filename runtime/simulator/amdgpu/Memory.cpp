@@ -1,4 +1,4 @@
-// Accesses through buffer resources, and transposing reads of LDS.
+// Accesses through buffer resources.
 #include "runtime/simulator/amdgpu/Amdgpu.h"
 
 using namespace llvm;
@@ -59,24 +59,6 @@ bool decodeBufferAccess(const Intrinsic &intrinsic, bool writes) {
   return writes || decoder.setWords(&call, words);
 }
 
-/// Each lane names four 16-bit elements. Those of 16 lanes form four rows, of
-/// which each lane gets a column.
-bool decodeTransposingRead(const Intrinsic &intrinsic) {
-  Decoder &decoder = intrinsic.decoder;
-  const Registers words = decoder.freshWords(2);
-  emitTransfer(decoder, {true, false, 8, 8}, decoder.constant(1),
-               intrinsic.input(0), words);
-  return decoder.act(
-      decoder.define(&intrinsic.call), decoder.recast(words, 32, 16, 4),
-      [](Wave &wave, Operands operands) {
-        for (unsigned lane : wave.lanes())
-          for (unsigned row = 0; row < 4; ++row)
-            operands.result(row)[lane] = operands.input(
-                lane % 4)[(lane & ~15) + 4 * row + lane % 16 / 4];
-        return wave.requireAllLanes();
-      });
-}
-
 } // namespace
 
 bool decodeMemory(const Intrinsic &intrinsic) {
@@ -85,9 +67,7 @@ bool decodeMemory(const Intrinsic &intrinsic) {
     return decodeResource(intrinsic);
   if (name == "raw.ptr.buffer.load" || name == "raw.ptr.buffer.store")
     return decodeBufferAccess(intrinsic, name.ends_with("store"));
-  return name == "ds.read.tr16.b64" &&
-         intrinsic.generation == Generation::Cdna4 &&
-         decodeTransposingRead(intrinsic);
+  return false;
 }
 
 } // namespace tilefuse::simulator::amdgpu

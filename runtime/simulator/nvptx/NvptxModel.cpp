@@ -41,29 +41,18 @@ bool decodeExchange(StringRef name, CallInst &call, Decoder &decoder) {
     return decoder.act({}, input(0), checkMembers) &&
            decoder.set(&call, resize(decoder, emitBallot(decoder, input(1)), 64,
                                      32, false));
-  if (!name.consume_back(".i32") && !name.consume_back(".f32"))
-    return false;
-  using Source = unsigned (*)(unsigned lane, unsigned operand);
-  const Source source =
-      StringSwitch<Source>(name)
-          .Case("shfl.sync.idx", [](unsigned, unsigned lane) { return lane; })
-          .Case("shfl.sync.bfly",
-                [](unsigned lane, unsigned mask) { return lane ^ mask; })
-          .Case("shfl.sync.down",
-                [](unsigned lane, unsigned step) { return lane + step; })
-          .Case("shfl.sync.up",
-                [](unsigned lane, unsigned step) { return lane - step; })
-          .Default(nullptr);
+  const bool isRelative = name == "shfl.sync.bfly.i32";
   // The last argument could split the wave into segments.
-  if (!source || input(3) != decoder.constant(name.ends_with("up") ? 0 : 31))
+  if ((!isRelative && name != "shfl.sync.idx.i32") ||
+      input(3) != decoder.constant(waveSize - 1))
     return false;
   return decoder.act(decoder.define(&call), {input(0), input(1), input(2)},
                      [=](Wave &wave, Operands operands) {
                        for (unsigned lane : wave.lanes()) {
                          const unsigned from =
-                             source(lane, operands.input(2)[lane] % waveSize);
+                             operands.input(2)[lane] ^ (isRelative ? lane : 0);
                          operands.result(0)[lane] =
-                             operands.input(1)[from < waveSize ? from : lane];
+                             operands.input(1)[from % waveSize];
                        }
                        return checkMembers(wave, operands);
                      });

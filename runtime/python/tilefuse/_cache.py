@@ -166,6 +166,8 @@ class KVCache:
                 self.lengths.new_ones(key_heads, dtype=torch.float32) if is_float8(dtype) else None
                 for _ in range(2)
             )
+        self._count: tuple[Tensor, int, list[int]] | None = None
+        self._is_replayed = False
         self._remember([0] * batch_size)
 
     @property
@@ -244,8 +246,6 @@ class KVCache:
         # A replay changes the lengths behind the host's back.
         if self.lengths.is_cuda and torch.cuda.is_current_stream_capturing():
             self._is_replayed = True
-        self._count: tuple[Tensor, int, list[int]] | None = None
+        self._count = None
         if lengths is not None and not (self._is_replayed or self.lengths.is_inference()):
             self._count = self.lengths, self.lengths._version, lengths
-
-    _is_replayed = False

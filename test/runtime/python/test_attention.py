@@ -61,6 +61,16 @@ def test_documents_padding_and_rows_that_see_nothing(device):
     check(draw_heads(queries=150, keys=150, device=device), mask_mod=mask_mod)
 
 
+def test_an_embedding_of_distances():
+    heads, embedding = draw_heads(), torch.nn.Embedding(23, 2, dtype=torch.float64)
+    bias = embedding((torch.arange(19)[:, None] - torch.arange(23)).abs()).permute(2, 0, 1)
+    output = tilefuse.attention(
+        *heads, score_mod=lambda s, b, h, q, k: s + embedding(abs(q - k))[h]
+    )
+    expected = torch.nn.functional.scaled_dot_product_attention(*heads, bias)
+    assert_same(output, expected, [embedding.weight])
+
+
 def test_division_remainder_and_negative_indices_are_pythons(device):
     (table,) = draw((3, 7), device=device)
     divisors = torch.tensor([3, -4], device=device)
@@ -343,6 +353,7 @@ def test_masks_are_bounded_without_a_pass_over_all_pairs(mask_mod, summaries):
         ({"score_mod": lambda s, b, *_: s + IDS[b].sum()}, "Compile", "sum: a score or mask"),
         ({"score_mod": lambda s, b, *_: s + IDS[b]}, "Argument", "must return one value"),
         ({"mask_mod": lambda b, h, q, k: q - k}, "Argument", "must return a bool"),
+        ({"mask_mod": lambda b, h, q, k: IDS.byte()[b, k] > 0}, "Compile", "'mask_mod'.*uint8"),
         ({"sinks": torch.zeros(3)}, "Argument", "one float for each query head"),
         ({"dropout_p": 1.5}, "Argument", "between 0 and 1"),
         ({"k": torch.zeros(2, 2, 23, 8)}, "Argument", "need one float type"),

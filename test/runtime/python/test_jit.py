@@ -321,6 +321,7 @@ def unsupported(x):
         (hidden_update, "in place under no_grad"),
         (lambda x: Clip.apply(x), "backward would be ignored"),
         (lambda x: x.to(torch.uint8), "uint8 is not supported"),
+        (lambda x: x.to("meta"), "a result on meta"),
         (lambda x: (x, 3), "must return tensors"),
     ],
 )

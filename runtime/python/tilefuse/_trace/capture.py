@@ -226,7 +226,11 @@ class Trace:
                 raise CompileError(
                     "a fused function must return tensors, and nothing else but None"
                 )
-            return [captured.get(id(x), x) for x in leaves if x is not None]
+            results = [captured.get(id(x), x) for x in leaves if x is not None]
+            devices = {example.device for example in self._examples}
+            for device in {result.device for result in results} - devices:
+                raise CompileError(f"cannot fuse a result on {device}, where no argument is")
+            return results
 
         return run
 

@@ -180,7 +180,7 @@ for _reduce, _extreme, _where, _test in (
 def _embedding(table: Tensor, ids: Tensor, padding: int = -1, *options: bool) -> Any:
     if any(options):
         return NotImplemented
-    rows = table[ids]
+    rows = aten.index(table, [ids])
     return rows if padding < 0 else torch.where((ids == padding)[..., None], rows.detach(), rows)
 
 

@@ -95,8 +95,15 @@ for _name, _combine in (("add", add), ("sub", subtract), ("mul", multiply)):
     RULES[_name] = functools.partial(_arithmetic, _combine)
 
 
+def _may_not_fit(operand: Operand, dtype: torch.dtype) -> bool:
+    if isinstance(operand, Value):
+        # A number that varies fits 32 bits.
+        return operand.is_weak and dtype.itemsize < 4
+    return type(operand) is int and not fits(operand, dtype)
+
+
 def _compare(relation: str, block: Block, dtype: torch.dtype, *operands: Operand) -> Value:
-    if any(type(x) is int and not (dtype.is_floating_point or fits(x, dtype)) for x in operands):
+    if not dtype.is_floating_point and any(_may_not_fit(x, dtype) for x in operands):
         dtype = torch.int64
     return block.compare(relation, *(block.convert(operand, dtype) for operand in operands))
 

@@ -58,7 +58,7 @@ def fits(number: int, dtype: torch.dtype) -> bool:
 
 
 def _float_literal(number: float, dtype: torch.dtype) -> str:
-    rounded = torch.tensor(number, dtype=torch.float64).to(dtype)
+    rounded = torch.tensor(number, dtype=torch.float64, device="cpu").to(dtype)
     if math.isfinite(rounded.item()):
         return f"{rounded.item():.{16 if dtype == torch.float64 else 8}e}"
     bits = struct.pack(f"{dtype.itemsize}B", *rounded.reshape(1).view(torch.uint8).tolist())

@@ -8,7 +8,8 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from .._errors import CompileError
+from .._errors import ArgumentError, CompileError
+from .._generated import element_type
 from . import elementwise, inline, regions, serving, tensors
 from .graph import Graph, Input, NeedsConstant, Passing, plain
 from .origin import blame, op_name
@@ -115,7 +116,14 @@ class Translator:
     def _translate(self, node: Node) -> Any:
         name, example = op_name(node), node.meta.get("val")
         if node.op == "placeholder":
-            return self.graph.argument(self._inputs.index(node))
+            argument = self.graph.argument(self._inputs.index(node))
+            try:
+                element_type(argument.dtype)
+            except ArgumentError as error:
+                raise CompileError(
+                    f"cannot fuse a tensor of '{argument.name[1:]}': {error}"
+                ) from None
+            return argument
         if node.op == "get_attr":
             return tensors.literal(self.graph, self.attribute(node))
         if node in self.in_regions:
@@ -170,7 +178,7 @@ class Translator:
 
 def _with_same_promotion(example: Any) -> Any:
     if isinstance(example, torch.Tensor):
-        return torch.empty((1,) * min(example.ndim, 1), dtype=example.dtype)
+        return torch.empty((1,) * min(example.ndim, 1), dtype=example.dtype, device="meta")
     return example.node.pytype() if isinstance(example, SYMBOLIC) else example
 
 

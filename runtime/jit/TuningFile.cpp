@@ -1,5 +1,6 @@
 #include "runtime/jit/TuningFile.h"
 
+#include "runtime/jit/JsonDepth.h"
 #include "runtime/launcher/Bundle.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -15,8 +16,6 @@ using namespace llvm;
 namespace tilefuse {
 
 constexpr int64_t formatVersion = 1;
-/// The format has five levels. The parser recurses, so it must not see many.
-constexpr int64_t maxDepth = 64;
 constexpr StringLiteral byteOrderMark = "\xEF\xBB\xBF";
 
 // NOLINTNEXTLINE(misc-use-internal-linkage): found by ADL
@@ -79,25 +78,9 @@ Expected<TuningFile> TuningFile::read(const std::string &path) {
                            "': " + toString(file.takeError()));
 }
 
-static bool isShallow(StringRef text) {
-  int64_t depth = 0;
-  bool inString = false;
-  for (size_t index = 0; index < text.size() && depth <= maxDepth; ++index) {
-    const char letter = text[index];
-    if (letter == '\\')
-      ++index;
-    else if (letter == '"')
-      inString = !inString;
-    else if (!inString)
-      depth +=
-          (letter == '[' || letter == '{') - (letter == ']' || letter == '}');
-  }
-  return depth <= maxDepth;
-}
-
 Expected<TuningFile> TuningFile::parse(StringRef text) {
   text.consume_front(byteOrderMark);
-  if (!isShallow(text))
+  if (nestsTooDeeply(text))
     return createStringError("it nests too deeply");
   Expected<json::Value> root = json::parse(text);
   if (!root)

@@ -26,6 +26,10 @@ tilefuse_component(tilefuse-fuzzed-tensors
 tilefuse_fuzz_target(tensors)
 target_link_libraries(tilefuse-fuzz-tensors PRIVATE tilefuse-fuzzed-tensors)
 
+tilefuse_fuzz_target(tuning Tuning.cpp ${PROJECT_SOURCE_DIR}/runtime/jit/TuningFile.cpp)
+target_include_directories(tilefuse-fuzz-tuning SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+target_link_libraries(tilefuse-fuzz-tuning PRIVATE tilefuse-options)
+
 tilefuse_component(tilefuse-fuzzed-graph Graph.cpp)
 tilefuse_fuzz_target(graph)
 target_link_libraries(tilefuse-fuzz-graph

@@ -3,28 +3,12 @@
 
 #include "tools/tilefuse/TensorFiles.h"
 
+#include "runtime/jit/JsonDepth.h"
+
 #include "llvm/Support/EndianStream.h"
 
 using namespace llvm;
 using namespace tilefuse::driver;
-
-/// LLVM's JSON parser recurses without a limit. A valid header nests 3 deep.
-static bool nestsTooDeeply(StringRef text) {
-  constexpr int maxDepth = 64;
-  int depth = 0;
-  bool inString = false;
-  for (size_t at = 0; at < text.size() && depth <= maxDepth; ++at) {
-    if (text[at] == '"')
-      inString = !inString;
-    else if (inString)
-      at += text[at] == '\\';
-    else if (text[at] == '{' || text[at] == '[')
-      ++depth;
-    else if (text[at] == '}' || text[at] == ']')
-      --depth;
-  }
-  return depth > maxDepth;
-}
 
 Expected<SafetensorsReader> SafetensorsReader::open(StringRef contents) {
   constexpr size_t prefix = sizeof(uint64_t);
@@ -34,7 +18,7 @@ Expected<SafetensorsReader> SafetensorsReader::open(StringRef contents) {
   if (length > contents.size() - prefix)
     return createStringError("it ends inside its header");
   StringRef text = contents.substr(prefix, length);
-  if (nestsTooDeeply(text))
+  if (tilefuse::nestsTooDeeply(text))
     return createStringError("its header nests too deeply");
   Expected<json::Value> header = json::parse(text);
   if (!header)

@@ -3,7 +3,6 @@
 #include "runtime/launcher/ElementType.h"
 
 #include <algorithm>
-#include <alloca.h>
 #include <bit>
 
 namespace tilefuse::runtime {
@@ -143,28 +142,21 @@ Status CudaExecutable::enqueue(const Launch &launch) const {
   for (size_t i = 0; i < plan.descriptors.size(); ++i)
     TILEFUSE_TRY(encode(plan.descriptors[i], launch.values, maps[i]));
 
-  auto **parameters =
-      static_cast<void **>(alloca(sizeof(void *) * plan.parameterCount));
-  for (size_t i = 0; i < kernels.size(); ++i) {
+  auto start = [&](size_t i, unsigned items, void **parameters) {
     const Kernel &kernel = plan.kernels[i];
-    const int64_t items = launch.values[kernel.items];
-    if (items <= 0)
-      continue;
-    pointAtParameters(kernel, launch.values, parameters, maps);
     cuda::LaunchAttribute cluster{cuda::launchClusterDimension,
                                   {kernel.cluster, 1, 1}};
     const cuda::LaunchConfig config{
-        .grid = {static_cast<unsigned>(items) * kernel.cluster, 1, 1},
+        .grid = {items * kernel.cluster, 1, 1},
         .block = {kernel.threads, 1, 1},
         .sharedBytes = kernel.sharedBytes,
         .stream = launch.stream,
         .attributes = kernel.cluster > 1 ? &cluster : nullptr,
         .attributeCount = kernel.cluster > 1 ? 1U : 0U};
-    TILEFUSE_TRY(
-        driver.check(driver.launch(&config, kernels[i], parameters, nullptr),
-                     "launch kernel ", kernel.name));
-  }
-  return {};
+    return driver.check(driver.launch(&config, kernels[i], parameters, nullptr),
+                        "launch kernel ", kernel.name);
+  };
+  return startKernels(plan, launch, start, maps);
 }
 
 Status CudaExecutable::launch(const Launch &launch) const {

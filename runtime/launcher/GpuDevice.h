@@ -5,6 +5,8 @@
 #include "runtime/launcher/Device.h"
 #include "runtime/launcher/GpuDriver.h"
 
+#include <alloca.h>
+
 namespace tilefuse::runtime {
 
 /// The value of TILEFUSE_TARGET, the only target that GPUs may then run. Empty
@@ -73,14 +75,25 @@ private:
   bool isForced = false;
 };
 
-/// Points `pointers` at the values of a kernel's parameters, as both drivers
-/// take them. A narrower parameter is the low bytes of its value.
-template <typename Encoded = char>
-void pointAtParameters(const Kernel &kernel, int64_t *values, void **pointers,
-                       Encoded *descriptors = nullptr) {
-  for (auto [isDescriptor, index] : kernel.parameters)
-    *pointers++ = isDescriptor ? static_cast<void *>(&descriptors[index])
-                               : &values[index];
+/// Calls `start(index, items, parameters)` for each kernel that has work, until
+/// one fails. Both drivers take a pointer to each parameter, and a narrower one
+/// is the low bytes of its value.
+template <typename Start, typename Encoded = char>
+Status startKernels(const Plan &plan, const Launch &launch, Start start,
+                    Encoded *descriptors = nullptr) {
+  auto **parameters =
+      static_cast<void **>(alloca(sizeof(void *) * plan.parameterCount));
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    const int64_t items = launch.values[plan.kernels[i].items];
+    if (items <= 0)
+      continue;
+    void **next = parameters;
+    for (auto [isDescriptor, index] : plan.kernels[i].parameters)
+      *next++ = isDescriptor ? static_cast<void *>(&descriptors[index])
+                             : &launch.values[index];
+    TILEFUSE_TRY(start(i, static_cast<unsigned>(items), parameters));
+  }
+  return {};
 }
 
 /// Refuses a launch in which a kernel has more items than `getLimit` allows it.

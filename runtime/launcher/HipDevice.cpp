@@ -3,7 +3,6 @@
 #include "runtime/launcher/Targets.h"
 
 #include <algorithm>
-#include <alloca.h>
 #include <cstring>
 
 namespace tilefuse::runtime {
@@ -58,20 +57,14 @@ public:
 
 private:
   Status enqueue(const Launch &launch) const {
-    auto **parameters =
-        static_cast<void **>(alloca(sizeof(void *) * plan.parameterCount));
-    for (size_t i = 0; i < kernels.size(); ++i) {
+    auto start = [&](size_t i, unsigned items, void **parameters) {
       const Kernel &kernel = plan.kernels[i];
-      const int64_t items = launch.values[kernel.items];
-      if (items <= 0)
-        continue;
-      pointAtParameters(kernel, launch.values, parameters);
-      TILEFUSE_TRY(driver.check(
-          driver.launch(kernels[i], items, 1, 1, kernel.threads, 1, 1,
-                        kernel.sharedBytes, launch.stream, parameters, nullptr),
-          "launch kernel ", kernel.name));
-    }
-    return {};
+      return driver.check(driver.launch(kernels[i], items, 1, 1, kernel.threads,
+                                        1, 1, kernel.sharedBytes, launch.stream,
+                                        parameters, nullptr),
+                          "launch kernel ", kernel.name);
+    };
+    return startKernels(plan, launch, start);
   }
 
   HipDevice &device;

@@ -301,6 +301,25 @@ def test_finite_differences(device):
     assert torch.autograd.gradcheck(case.function, arguments, fast_mode=True, nondet_tol=1e-12)
 
 
+def test_equal_gradients_are_computed_once(device):
+    function = build(add_norm_graph("rms_norm", 64, f32))
+    x, residual, weight = leaves([normal(3, 64), normal(3, 64), normal(64)], device)
+    loss = sum(result.square().sum() for result in function(x, residual, weight))
+    first, second = torch.autograd.grad(loss, [x, residual], retain_graph=True)
+    assert first.data_ptr() == second.data_ptr()
+    # Each leaf still accumulates on its own.
+    loss.backward(retain_graph=True)
+    loss.backward()
+    assert torch.equal(x.grad, 2 * first)
+    assert torch.equal(residual.grad, 2 * first)
+
+
+@cases("declared", [None, 70000])
+def test_weight_gradients_of_rows_that_no_tile_holds(device, declared):
+    draw = functools.partial(draw_affine, 5, declared or 2500, bf16, f32)
+    check_gradients(device, affine_norm("layer_norm", declared, bf16, f32), draw, layer_norm)
+
+
 def test_second_derivatives_are_refused(device):
     x, weight, bias = leaves(draw_affine(4, 256, f32), device)
     y = build(affine_norm("rms_norm", 256, f32))(x, weight, bias)

@@ -28,6 +28,15 @@ class _Pair:
 
     def __init__(self, signature: Signature, wanted: bytes, flags: int) -> None:
         raw = _native.differentiate(signature.module, signature.index, wanted, flags)
+        # For each argument, the one whose gradient it gets. Equal ones are computed only once.
+        gradients = [(result[5], result[7]) for result in raw[1][-1]]
+        owners = {
+            origin: origin if repeats < 0 else gradients[repeats][0]
+            for origin, repeats in gradients
+        }
+        distinct = bytes(owners.get(position) == position for position in range(len(wanted)))
+        if distinct != wanted:
+            raw = _native.differentiate(signature.module, signature.index, distinct, flags)
         source = signature.source
         self.forward, self.backward = (
             Torch(
@@ -40,7 +49,8 @@ class _Pair:
         self.result_count = len(signature.results)
         *_, arguments, results = raw[1]
         self.sources = [argument[4:6] for argument in arguments]
-        self.destinations = [result[5] for result in results]
+        computed = [result[5] for result in results]
+        self.destinations = {position: computed.index(owner) for position, owner in owners.items()}
 
     def gather(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """The backward function's arguments, with None for each incoming gradient."""
@@ -92,8 +102,8 @@ class TilefuseFunction(torch.autograd.Function):
                     tensor = _incoming(gradients[origin], like, *ctx.result_types[origin])
                 arguments.append(scalar if tensor is None else tensor)
             computed = pair.backward.call(like, tuple(arguments), None, True)
-            for position, gradient in zip(pair.destinations, computed, strict=True):
-                outgoing[position] = gradient
+            for position, index in pair.destinations.items():
+                outgoing[position] = computed[index]
         return None, *outgoing
 
 

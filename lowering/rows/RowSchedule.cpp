@@ -192,6 +192,11 @@ RowSharing::RowSharing(const RowWork &work, const Chip &chip,
     return;
   }
   part = takeColumns(work, budget);
+  // Few parts leave room for more columns.
+  if (work.addsParts && overrides.depth && work.isBlocked && part.size() == 2)
+    part = {*overrides.depth,
+            std::min(work.columns.back().value_or(budget),
+                     std::max(budget / *overrides.depth, partColumns))};
   spread();
 }
 
@@ -358,6 +363,7 @@ RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
   if (work.addsParts)
     overrides = {.rows = 1,
                  .columns = dynamicColumns,
+                 .depth = requested.depth,
                  .vector = 4,
                  .warps = usualThreads / 2 / chip.waveSize,
                  .rowThreads = usualThreads / 2,

@@ -73,12 +73,14 @@ func.func @no_parts(%x: tensor<?x200xf32>) -> (tensor<?x200xf32>, tensor<200xf32
 }
 
 // RUN: %{check} three_parts --shape x=333x200
+// RUN: %{check} three_parts --shape x=333x200 --target sm_90a --simulate
 // CHECK-LABEL: func @three_parts
 // CHECK: %[[THREE:.*]] = arith.constant 3 : i64
 // CHECK: arith.minsi {{.*}}%[[THREE]]
 // CHECK-COUNT-2: tile.kernel
+// CHECK: tile.load {{.*}}tensor<1x16x64xf32>
 func.func @three_parts(%x: tensor<?x200xf32>) -> tensor<200xf32>
-    attributes {tile.schedule = #tile.schedule<parts = 3>} {
+    attributes {tile.schedule = #tile.schedule<depth = 16, parts = 3>} {
   %sum = fuse.reduce sum %x over [0] : tensor<?x200xf32> -> tensor<200xf32>
   return %sum : tensor<200xf32>
 }

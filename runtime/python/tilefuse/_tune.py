@@ -13,6 +13,7 @@ from .__main__ import DRIVER
 from ._errors import ArgumentError, Error
 from ._function import Function
 from ._module import compile
+from ._signature import Parameter
 
 _SAFETENSORS_TYPES = {
     "bool": "BOOL",
@@ -33,16 +34,21 @@ def _to_bytes(tensor: Any) -> bytes:
     return bytes((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
 
 
-def _write_tensor(path: Path, name: str, dtype: str, tensor: Any) -> None:
-    data = _to_bytes(tensor)
+def _pass_argument(kind: str, parameter: Parameter, value: Any, folder: Path) -> object:
+    """A number as it is, and for a tensor the path of a new file."""
+    if kind != "t":
+        return float(value) if kind == "f" else int(value)
+    data = _to_bytes(value)
     entry = {
-        "dtype": _SAFETENSORS_TYPES[dtype],
-        "shape": list(tensor.shape),
+        "dtype": _SAFETENSORS_TYPES[parameter.dtype],
+        "shape": list(value.shape),
         "data_offsets": [0, len(data)],
     }
-    header = json.dumps({name: entry}).encode()
+    header = json.dumps({parameter.name: entry}).encode()
+    path = folder / f"{parameter.name}.safetensors"
     with path.open("wb") as file:
         file.writelines([len(header).to_bytes(8, "little"), header, data])
+    return path
 
 
 def _name_device(tensor: Any) -> str:
@@ -83,11 +89,7 @@ def tune(function: Function, /, *arguments: Any, seconds: float = 60.0) -> Funct
         for kind, parameter, value in zip(
             signature.kinds, function.arguments, arguments, strict=True
         ):
-            if kind == "t":
-                given: object = Path(folder, f"{len(command)}.safetensors")
-                _write_tensor(Path(str(given)), parameter.name, parameter.dtype, value)
-            else:
-                given = float(value) if kind == "f" else int(value)
+            given = _pass_argument(kind, parameter, value, Path(folder))
             command += ["--input", f"{parameter.name}={given}"]
         # On a terminal the driver draws its progress there, and its errors too.
         errors = None if os.isatty(2) else subprocess.PIPE

@@ -45,6 +45,8 @@ func.func @attend(%q: !heads, %k: !heads, %v: !heads) -> !heads {
 }
 """
 module = tilefuse.compile(SOURCE)
+# Inductor's first kernel for the CPU takes most of a minute.
+pytestmark = pytest.mark.timeout(400)
 
 
 def draw(device, *shapes):

@@ -152,8 +152,10 @@ def test_autocast_keeps_the_residual_wide(device, pre_norm, dtype):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
-def test_compiled_once_for_all_lengths(device, backend):
-    layer = make_layer(device, pre_norm=False, activation="gelu_tanh", causal=True, dropout=0.1)
+@pytest.mark.parametrize("pre_norm", [True, False])
+@pytest.mark.timeout(400)
+def test_compiled_once_for_all_lengths(device, backend, pre_norm):
+    layer = make_layer(device, pre_norm=pre_norm, activation="gelu_tanh", causal=True, dropout=0.1)
     compiled = torch.compile(layer, backend=backend, fullgraph=True, dynamic=True)
     for batch, length, stance in [(3, 7, "default"), (4, 5, "fail_on_recompile")]:
         (x,) = draw(device, (batch, length, HIDDEN))
@@ -257,6 +259,15 @@ def test_deepspeed_options_save_memory(option):
     layers = [deepspeed_layer(**{option: value}) for value in (False, True)]
     plain, saving = (sum(saved_storages(lambda it=it: it(x))[1].values()) for it in layers)
     assert saving < plain
+
+
+def test_deepspeed_layer_compiles_whole():
+    layer = randomized(deepspeed_layer(gelu_checkpoint=True, normalize_invertible=True), 0.1)
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    (x,), mask = draw("cpu", (3, 7, HIDDEN)), torch.randn(3, 1, 1, 7)
+    assert_near(
+        *(with_gradients(run(x, mask), [x, *layer.parameters()]) for run in (compiled, layer))
+    )
 
 
 def test_deepspeed_names_configs_and_test_arguments(tmp_path):

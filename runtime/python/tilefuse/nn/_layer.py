@@ -93,7 +93,7 @@ def _attend(qkv: Tensor, mask: Tensor | None, options: Options, seed: Tensor | N
     heads = operator.index(packed_heads // 3)
     dropout = [options.attention_dropout, seed] if options.attention_dropout else []
     masks, mask_type, varies = describe_mask(mask, (batch, heads, length, length))
-    flags = bool(options.causal), bool(dropout)
+    flags = bool(options.causal), len(dropout) > 0
     attend = attention_function(
         heads, operator.index(dimension), qkv.dtype, *flags, mask_type, varies
     )

@@ -17,11 +17,18 @@ public:
 
   void markKernel(Function &function, tile::KernelOp kernel) override {
     waveSize = tile::Chip::of(kernel).waveSize;
+    kernel.walk([&](tile::LoadOp load) {
+      updatesInPlace |= load->hasAttr(tile::overwrittenAttributeName);
+    });
     std::string threads = std::to_string(kernel.getThreads());
     function.setCallingConv(CallingConv::AMDGPU_KERNEL);
     function.setVisibility(GlobalValue::ProtectedVisibility);
     function.addFnAttr("amdgpu-flat-work-group-size", threads + "," + threads);
     function.addFnAttr("uniform-work-group-size", "true");
+    // Accesses are as wide as they should be. LLVM would also merge parameters,
+    // 16 words at a time, and then reserve scratch that it never uses to spill
+    // them. This attribute turns its vectoriser off.
+    function.addFnAttr(Attribute::NoImplicitFloat);
     // IEEE mode only concerns signalling NaNs, and doubles the cost of maxima.
     function.addFnAttr("amdgpu-ieee", "false");
     // A multiprocessor has four schedulers. The waves on each cap the
@@ -91,9 +98,9 @@ public:
 
   void barrier() override {
     // The instruction itself orders no memory.
-    fenceShared(AtomicOrdering::Release);
+    fence(AtomicOrdering::Release);
     builder.CreateIntrinsic(Intrinsic::amdgcn_s_barrier, {});
-    fenceShared(AtomicOrdering::Acquire);
+    fence(AtomicOrdering::Acquire);
   }
 
   /// Wider promises would turn a float's addition into a loop of exchanges.
@@ -131,13 +138,16 @@ public:
   }
 
 private:
-  /// Global loads stay in flight across this.
-  void fenceShared(AtomicOrdering ordering) {
+  /// Global loads stay in flight across this, unless another thread may go on
+  /// to overwrite what they read.
+  void fence(AtomicOrdering ordering) {
     LLVMContext &context = builder.getContext();
-    builder.CreateFence(ordering, context.getOrInsertSyncScopeID("workgroup"))
-        ->setMetadata(
-            LLVMContext::MD_mmra,
-            MMRAMetadata::getTagMD(context, "amdgpu-synchronize-as", "local"));
+    FenceInst *fence = builder.CreateFence(
+        ordering, context.getOrInsertSyncScopeID("workgroup"));
+    if (!updatesInPlace)
+      fence->setMetadata(
+          LLVMContext::MD_mmra,
+          MMRAMetadata::getTagMD(context, "amdgpu-synchronize-as", "local"));
   }
 
   // Controls of the DPP modifier, which permutes within rows of 16 lanes.
@@ -158,6 +168,7 @@ private:
   }
 
   unsigned waveSize = 0;
+  bool updatesInPlace = false;
 };
 
 } // namespace

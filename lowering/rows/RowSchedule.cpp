@@ -255,7 +255,7 @@ int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow) const {
                   2;
   // Without arithmetic on pairs of bf16, more values are held as f32.
   if (!chip.multipliesBFloat)
-    bytes += 4;
+    bytes += 8;
   int64_t registers = roundUp(getShare() * bytes / 4 + (isOneRow ? 24 : 32), 8);
   if (registers > chip.maxThreadRegisters)
     return 0;

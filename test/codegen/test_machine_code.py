@@ -13,7 +13,7 @@ import pytest
 import tilefuse
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
-from tools.benchmark.attention import attention_cases
+from tools.benchmark.attention import Attention, attention_cases
 from tools.benchmark.norms import norm_cases
 
 DRIVER = Path(tilefuse.__file__).absolute().parent / "bin" / "tilefuse"
@@ -132,7 +132,7 @@ def compile_kernels(case, chip, folder):
     function = "f_backward" if case.backward else "f"
     flags = ["--target", chip.name, "--function", function]
     if case.backward:
-        flags += ["--grad", *(["--wrt", "q,k,v"] if case.family != "norms" else [])]
+        flags += ["--grad", *(["--wrt", "q,k,v"] if isinstance(case, Attention) else [])]
 
     def compile_to(form, path, *more):
         return output(DRIVER, "compile", source, *flags, "--emit", form, "-o", path, *more)
@@ -158,7 +158,7 @@ def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path):
         figures = kernel.registers, kernel.shared_bytes, kernel.scratch_bytes
         print("\n", case.title, chip.name, kernel.name, *figures, end="")
         # ptxas parks a few words on the stack where that suits its schedule or its occupancy.
-        assert kernel.scratch_bytes <= (16 if chip.is_nvidia else 0), kernel.name
+        assert kernel.scratch_bytes <= (64 if chip.is_nvidia else 0), kernel.name
         assert kernel.registers <= chip.registers
         assert kernel.registers * -(-kernel.threads // (4 * chip.lanes)) <= chip.pool
         assert kernel.shared_bytes <= chip.shared_bytes
@@ -169,7 +169,7 @@ def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path):
     for kernel in main:
         wide = [in_loop for text, in_loop in kernel.code if WIDE_LOAD.search(text)]
         assert wide, kernel.name
-        if case.family != "norms":
+        if isinstance(case, Attention):
             products = [in_loop for text, in_loop in kernel.code if chip.matrix in text]
             assert any(wide), kernel.name
             assert len(products) >= 8

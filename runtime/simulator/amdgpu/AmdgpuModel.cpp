@@ -123,12 +123,13 @@ public:
     return amdgpu::getWaveSize(generation);
   }
 
-  /// CDNA serves 16-byte reads in turns of scattered groups of four lanes.
+  /// All but RDNA 4 serve 16-byte reads in turns of scattered groups of four
+  /// lanes.
   Banks getBanks(unsigned bytes, bool writes) const override {
     const bool isWide =
         generation == Generation::Cdna4 && !writes && bytes >= 8;
     Banks banks = Banks::inOrder(isWide ? 64 : 32, bytes);
-    if (generation >= Generation::Rdna3 || writes || bytes != 16)
+    if (generation == Generation::Rdna4 || writes || bytes != 16)
       return banks;
     constexpr uint8_t narrowTurns[] = {0, 1, 2, 3, 1, 0, 3, 2};
     constexpr uint8_t wideTurns[] = {0, 1, 1, 0, 1, 0, 0, 1};

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from edited_kernels import ATTENTION, TARGETS
+from edited_kernels import ATTENTION, TARGETS, Graph
 
 
 def read_log(ran, path):
@@ -50,9 +50,13 @@ def test_count(tmp_path, words, address, reads, writes):
     assert entry["write_conflicts"] == writes * entry["workgroups"]
 
 
+@pytest.mark.parametrize("dimension", [64, 128, 256])
 @pytest.mark.parametrize("target", TARGETS)
-def test_attention_has_none(tmp_path, target):
-    ran = ATTENTION.simulate(target, "--grad", options=f"log={tmp_path / 'log'}")
+def test_attention_has_none(tmp_path, target, dimension):
+    source, *flags = (
+        text.replace("x128", f"x{dimension}") for text in (ATTENTION.source, *ATTENTION.flags)
+    )
+    ran = Graph(source, tuple(flags)).simulate(target, "--grad", options=f"log={tmp_path / 'log'}")
     entries = read_log(ran, tmp_path / "log")
     assert sum(entry["shared_accesses"] for entry in entries) > 1000
     assert not any(entry["read_conflicts"] or entry["write_conflicts"] for entry in entries)

@@ -15,11 +15,10 @@ static Values extentsOf(TileBuilder &b, Value view) {
   return extents;
 }
 
-static Value integerWorkspace(TileBuilder &b, const Values &extents) {
+static Value wideWorkspace(TileBuilder &b, const Values &extents, Type type) {
   SmallVector<int64_t> unknown(extents.size(), ShapedType::kDynamic);
   return tile::WorkspaceOp::create(
-      b,
-      tile::ViewType::get(b.getContext(), unknown, b.getI64Type(), unknown, 8),
+      b, tile::ViewType::get(b.getContext(), unknown, type, unknown, 8),
       extents);
 }
 
@@ -31,17 +30,19 @@ static void update(TileBuilder &b, ReduceKind kind, Value tile, Value view,
 }
 
 Accumulator::Accumulator(TileBuilder &builder, Value result, Values terms,
-                         StringRef name)
+                         bool addsInF64, StringRef name)
     : b(builder), result(result), terms(std::move(terms)), name(name),
       type(typeOf(result).getElementType()), sums(result) {
   if (!this->terms.empty()) {
-    sums = integerWorkspace(b, extentsOf(b, result));
-    largest = integerWorkspace(b, {});
+    sums = wideWorkspace(b, extentsOf(b, result), b.getI64Type());
+    largest = wideWorkspace(b, {}, b.getI64Type());
     overwrite(largest, "_clear_unit",
               [&](const Address &) { return b.i64(0); });
+  } else if (addsInF64) {
+    sums = wideWorkspace(b, extentsOf(b, result), b.getF64Type());
   }
   overwrite(sums, "_clear", [&](const Address &) {
-    return largest ? b.i64(0) : b.real(0, type);
+    return largest ? b.i64(0) : b.real(0, typeOf(sums).getElementType());
   });
 }
 
@@ -102,17 +103,21 @@ void Accumulator::add(Value tile, const Address &address) {
     tile = arith::FPToSIOp::create(
         b, cast<RankedTensorType>(units.getType()).clone(b.getI64Type()),
         b.apply<math::RoundEvenOp>(units));
+  } else if (sums != result) {
+    tile = b.convert(tile, b.getF64Type());
   }
   update(b, ReduceKind::Sum, tile, sums, address);
 }
 
 void Accumulator::finish() {
-  if (!largest)
+  if (sums == result)
     return;
   overwrite(result, "_finish", [&](const Address &where) {
     Value units = tile::LoadOp::create(
-        b, RankedTensorType::get(where.shape, b.getI64Type()), sums,
-        where.coordinates, where.along, Value());
+        b, RankedTensorType::get(where.shape, typeOf(sums).getElementType()),
+        sums, where.coordinates, where.along, Value());
+    if (!largest)
+      return b.convert(units, type);
     Value wide = arith::SIToFPOp::create(
         b, RankedTensorType::get(where.shape, b.getF64Type()), units);
     return b.convert(b.apply<arith::DivFOp>(wide, unitsPerOne()), type);

@@ -3,6 +3,9 @@
 // Atomic float additions give other bits on each run. In deterministic mode, a
 // first sweep finds the largest term, and a second adds the terms as 64-bit
 // integers, in a unit at which the sum cannot overflow.
+//
+// A long chain of f32 additions also loses more than the rest of an f32
+// attention does, so such sums can be kept in f64 and rounded at the end.
 
 #ifndef TILEFUSE_LOWERING_ATTENTION_ACCUMULATOR_H
 #define TILEFUSE_LOWERING_ATTENTION_ACCUMULATOR_H
@@ -17,7 +20,7 @@ public:
   /// the plan whose product bounds the number of terms of one element; it is
   /// empty unless the sums must be deterministic.
   Accumulator(TileBuilder &builder, mlir::Value result, Values terms,
-              llvm::StringRef name);
+              bool addsInF64, llvm::StringRef name);
 
   /// In a kernel of the first sweep.
   void measure(mlir::Value tile);

@@ -291,23 +291,32 @@ void GradientKernel::addToCaptures(RegionEvaluator &adjoint, Value difference,
   }
 }
 
-/// Sizes whose product bounds the terms that one element of a captured tensor's
-/// gradient gets. A position that every update uses as an index adds none.
-Values countTerms(TileBuilder &b, fuse::AttentionGradientOp op,
-                  const AttentionProblem &problem, uint64_t target) {
-  int64_t updates = 0;
-  std::bitset<6> fixed = ~0U;
-  for (auto update : op.getAdjoint().getOps<fuse::AccumulateOp>()) {
-    if (update.getTarget() != target)
-      continue;
-    ++updates;
-    std::bitset<6> used;
-    for (Value index : update.getIndices())
-      if (std::optional<Position> position = positionOf(index))
-        used.set(*position);
-    fixed &= used;
+/// How the adjoint adds to the gradient of one captured tensor.
+struct Updates {
+  Updates(fuse::AttentionGradientOp op, uint64_t target) {
+    for (auto update : op.getAdjoint().getOps<fuse::AccumulateOp>()) {
+      if (update.getTarget() != target)
+        continue;
+      ++count;
+      std::bitset<6> used;
+      for (Value index : update.getIndices())
+        if (std::optional<Position> position = positionOf(index))
+          used.set(*position);
+      fixed &= used;
+    }
   }
-  Values counts = {b.i64(updates)};
+
+  int64_t count = 0;
+  /// The positions that every update uses as an index.
+  std::bitset<6> fixed = ~0U;
+};
+
+/// Sizes whose product bounds the terms that one element of a captured tensor's
+/// gradient gets. A fixed position adds none.
+Values countTerms(TileBuilder &b, const AttentionProblem &problem,
+                  const Updates &updates) {
+  const std::bitset<6> &fixed = updates.fixed;
+  Values counts = {b.i64(updates.count)};
   const Sequences &sequences = problem.sequences;
   // A packed side's length is already that of all sequences together.
   auto coversBatch = [&](Position axis) {
@@ -331,12 +340,19 @@ LogicalResult tilefuse::lowerBackward(TileBuilder &b,
                                       StringRef name) {
   RowTerms terms(b, op, problem, (name + "_terms").str());
   Accumulators accumulators;
-  for (auto [target, result] : llvm::enumerate(op.getAccumulated()))
-    if (Value view = problem.view(result))
-      accumulators.try_emplace(
-          target, b, view,
-          op.getDeterministic() ? countTerms(b, op, problem, target) : Values(),
-          (name + "_captured" + Twine(target)).str());
+  for (auto [target, result] : llvm::enumerate(op.getAccumulated())) {
+    Value view = problem.view(result);
+    if (!view)
+      continue;
+    // A tensor as large as the scores gets few terms, and a copy would be dear.
+    const Updates updates(op, target);
+    const bool addsInF64 = problem.element.isF32() &&
+                           !(updates.fixed[Query] && updates.fixed[Key]);
+    accumulators.try_emplace(
+        target, b, view,
+        op.getDeterministic() ? countTerms(b, problem, updates) : Values(),
+        addsInF64, (name + "_captured" + Twine(target)).str());
+  }
 
   Value queries = problem.view(op.getQueryGradient());
   Value keys = problem.view(op.getKeyGradient());

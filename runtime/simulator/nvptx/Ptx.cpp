@@ -1,5 +1,6 @@
 #include "runtime/simulator/nvptx/Ptx.h"
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/IR/InlineAsm.h"
 

@@ -1,6 +1,8 @@
 """What `tilefuse.jit` fuses, when it traces again, and how it fits into PyTorch."""
 
+import collections
 import dataclasses
+import enum
 import functools
 import pickle
 import subprocess
@@ -125,6 +127,56 @@ def test_closures_globals_and_attributes_are_never_stale(monkeypatch):
     run()
     monkeypatch.setitem(globals(), "GLOBAL_GAIN", 0.5)
     run()
+
+
+Gain = enum.Enum("Gain", {"LOW": 2, "HIGH": 3})
+Label = enum.Enum("Label", {"LOW": "low", "HIGH": "high"}, type=str)
+
+
+class Factor(float):
+    pass
+
+
+@dataclasses.dataclass
+class Switch:
+    state: int
+
+    def __bool__(self):
+        return self.state == 2
+
+
+def tagged(number):
+    def function():
+        pass
+
+    function.tag = number
+    return function
+
+
+@pytest.mark.parametrize(
+    ("make", "read"),
+    [
+        (Gain, lambda it: it.value),
+        (lambda n: list(Label)[n - 2], lambda it: 2 if it == "low" else 3),
+        (Factor, float),
+        (Switch, lambda it: 2 if it else 3),
+        (lambda n: (Switch(n), "state"), lambda it: getattr(*it)),
+        (tagged, lambda it: it.tag),
+        (float, lambda it: it if isinstance(it, float) else 1.0),
+    ],
+    ids=["enum", "string enum", "subclass", "truth", "getattr", "function", "isinstance"],
+)
+def test_unusual_arguments_are_never_stale(make, read):
+    function, x = tilefuse.jit(lambda x, it: x * read(it)), torch.ones(2, 4)
+    for number in (2, 3):
+        assert_close(function(x, make(number)), x * number)
+
+
+@pytest.mark.parametrize("box", [collections.deque([0]), collections.UserDict()])
+def test_the_standard_librarys_containers_are_never_stale(box):
+    function, x = tilefuse.jit(lambda x: x * box[0]), torch.ones(2, 4)
+    for box[0] in (2, 3):
+        assert_close(function(x), x * box[0])
 
 
 class Block(torch.nn.Module):

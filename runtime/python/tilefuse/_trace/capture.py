@@ -240,6 +240,21 @@ class Trace:
             number = self.numbers[self._places[symbol]]
             number.node.pytype(number)
 
+    def present_ops(self) -> list[Any]:
+        """The ops on tensors, with the present values in place of symbols."""
+        known: dict[torch.fx.Node, Any] = {}
+        ops: list[Any] = []
+        for node in self.module.graph.nodes:
+            example = node.meta.get("val")
+            if isinstance(example, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+                known[node] = example.node.hint
+                continue
+            known[node] = f"%{len(ops)}"
+            operands = torch.fx.map_arg((node.args, node.kwargs), known.__getitem__)
+            # As text, since a NaN is not equal to itself.
+            ops.append(None if node.op == "placeholder" else (node.target, repr(operands)))
+        return ops
+
     def symbol_values(self, numbers: Mapping[int, int]) -> dict[Any, int]:
         """The same values, by their symbols instead of their places."""
         return {symbol: numbers[at] for symbol, at in self._places.items() if at in numbers}

@@ -143,6 +143,10 @@ class Family:
         for attempt in [examples, sized][: 1 + (sized != examples)]:
             with contextlib.suppress(Exception):
                 trace, translation = self._trace(body, attempt)
+                # No guard records a test of a number's type, which a symbol fails.
+                is_unsure = self._program.reads_state and attempt != sized
+                if is_unsure and trace.present_ops() != Trace(body, sized).present_ops():
+                    continue
                 return trace, self._generalize(body, attempt, translation)
         return self._trace(body, fixed)
 

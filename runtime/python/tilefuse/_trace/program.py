@@ -40,6 +40,7 @@ class Program:
         self.body = body
         self.name = name
         self.varying = varying
+        self.reads_state = reads_state
         self.fixes_widths = fixes_widths
         self.parameters = parameters or list(inspect.signature(body).parameters)
         self._roots = [body] * reads_state
@@ -69,7 +70,8 @@ class Program:
         """The trace that holds for these arguments, and their tensors and numbers."""
         arguments = Arguments(values)
         if self._roots or arguments.objects:
-            state, tensors = self._state.read(self._roots + arguments.objects)
+            strings = [part for part in arguments.key if type(part) is str]
+            state, tensors = self._state.read(self._roots + arguments.objects + strings)
             arguments.key += state
             arguments.add(tensors)
         autocast = torch._C._is_any_autocast_enabled() and _autocast_types(arguments.leaves)

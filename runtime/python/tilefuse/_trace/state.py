@@ -1,5 +1,7 @@
 """Reads what a function may use beside its arguments, so that a change leads to a new trace."""
 
+import collections
+import enum
 import functools
 import sys
 import types
@@ -11,7 +13,14 @@ import torch
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "tilefuse", "torch"}
 _ATOMS = {type(None), bool, int, str, bytes, range, torch.dtype, torch.device}
 # What calls and operators reach without the code naming it.
-_IMPLICIT = "__call__ __getattr__ __getitem__ __iter__ forward _forward_hooks _forward_pre_hooks"
+_IMPLICIT = [
+    *"forward _forward_hooks _forward_pre_hooks".split(),
+    *(f"__{name}__" for name in "call getattr getattribute getitem iter len contains".split()),
+    *(f"__{name}__" for name in "bool int index float neg lt le gt ge".split()),
+    *(f"__{r}{name}__" for name in "add sub mul truediv pow".split() for r in ("", "r")),
+]
+_SEQUENCES = (tuple, list, set, frozenset, collections.deque, collections.UserList)
+_MAPPINGS = (dict, types.MappingProxyType, collections.ChainMap, collections.UserDict)
 _CONTAINERS = torch.nn.modules.container.__name__
 
 
@@ -39,6 +48,8 @@ def _names_in(code: types.CodeType) -> list[str]:
     for constant in code.co_consts:
         if isinstance(constant, str):
             names.append(constant)
+        elif isinstance(constant, (tuple, frozenset)):
+            names += [part for part in constant if isinstance(part, str)]
         elif isinstance(constant, types.CodeType):
             names += _names_in(constant)
     return names
@@ -48,7 +59,7 @@ class StateReader:
     """Follows closures, defaults, globals, containers, and the attributes that any code names."""
 
     def __init__(self) -> None:
-        self.attributes = set(_IMPLICIT.split())
+        self.attributes = set(_IMPLICIT)
         self._names: dict[types.CodeType, tuple[str, ...]] = {}
 
     def names(self, code: types.CodeType) -> tuple[str, ...]:
@@ -80,6 +91,9 @@ class _Walk:
         kind, key = type(value), self.key
         if kind in _ATOMS or kind is float:
             key += kind, value.hex() if kind is float else value
+            if kind is str and value.isidentifier():
+                # It may be given to `getattr`.
+                self._reader.attributes.add(value)
             return
         if id(value) in self._seen:
             key += Ellipsis, self._seen[id(value)][0]
@@ -94,10 +108,16 @@ class _Walk:
                 self._visit_named(vars(value))
         elif isinstance(value, torch.Tensor):
             self.tensors.append(value)
-        elif isinstance(value, (tuple, list, set, frozenset)):
+        elif isinstance(value, enum.Enum):
+            key.append(Identity(value))
+            self.visit(value.value)
+            self._visit_additions(value)
+        elif isinstance(value, _SEQUENCES):
             self._visit_all(value)
-        elif isinstance(value, dict):
+            self._visit_additions(value)
+        elif isinstance(value, _MAPPINGS):
             self._visit_all([part for item in value.items() for part in item])
+            self._visit_additions(value)
         elif kind is types.MethodType:
             self._visit_all((value.__func__, value.__self__))
         elif kind is functools.partial:
@@ -108,6 +128,9 @@ class _Walk:
             self._visit_class(value)
         elif kind.__module__ == "numpy" and hasattr(value, "tobytes"):
             key += value.dtype, value.shape, value.tobytes()
+        elif isinstance(value, (int, float, str, bytes)):
+            key.append(float.hex(value) if isinstance(value, float) else value)
+            self._visit_additions(value)
         else:
             self._visit_instance(value)
 
@@ -126,6 +149,7 @@ class _Walk:
         self.key.append(function.__code__)
         self.visit(function.__defaults__)
         self.visit(function.__kwdefaults__)
+        self._visit_named(vars(function))
         for cell in function.__closure__ or ():
             try:
                 contents = cell.cell_contents
@@ -143,6 +167,11 @@ class _Walk:
             if is_layer or not _is_library(base.__module__):
                 self._visit_named(vars(base))
 
+    def _visit_additions(self, value: Any) -> None:
+        """What a user's subclass adds to a number, a string or a container."""
+        if not _is_library(type(value).__module__):
+            self._visit_members(value)
+
     def _visit_instance(self, value: Any) -> None:
         kind = type(value)
         if hasattr(kind, "_traced_tensors"):
@@ -156,6 +185,10 @@ class _Walk:
             self.key.append(Identity(value))
             if kind.__module__.startswith(("tilefuse", "torch")):
                 return
+        self._visit_members(value)
+
+    def _visit_members(self, value: Any) -> None:
+        kind = type(value)
         self.visit(kind)
         self._visit_named(getattr(value, "__dict__", {}))
         slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))

@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module
+from torch.nn import Module, functional
+from torch.overrides import TorchFunctionMode
 
 from ._errors import ArgumentError
 from ._norm_graph import Recipe
@@ -49,6 +50,15 @@ class T5Norm(RMSNorm):
 
 class _SkipError(Exception):
     """The message is the reason."""
+
+
+class _WidenNorms(TorchFunctionMode):
+    """Gives PyTorch's norms the result type that CUDA's autocast may, but on the CPU."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        norms = functional.layer_norm, functional.rms_norm, torch.layer_norm, torch.rms_norm
+        return result.float() if func in norms else result
 
 
 def _list_candidates(shape: tuple[int, ...], eps: float, has_bias: bool) -> Iterator[Norm]:
@@ -130,6 +140,9 @@ def _recognise(module: Module) -> Norm:
         probes = list(_probe(module, shape, eps, names))
         for norm in _list_candidates(shape, eps, "bias" in names):
             if all(_agrees(norm, *probe) for probe in probes):
+                with _WidenNorms():
+                    types = [y.dtype for _, _, y in _probe(module, shape, eps, names)]
+                norm._follows_autocast = types != [y.dtype for _, _, y in probes]
                 return norm
     raise _SkipError("it does not compute and round like any norm of tilefuse's")
 

@@ -42,6 +42,23 @@ def test_each_family_keeps_its_rounding_and_types(device, family, name):
         assert torch.isclose(actual, expected, rtol=1e-5, atol=1e-6).float().mean() > 0.995
 
 
+class DerivedNorm(nn.LayerNorm):
+    pass
+
+
+def test_only_norms_that_autocast_widened_are_widened(device, monkeypatch):
+    norms = [DerivedNorm(8), from_transformers("cohere", "CohereLayerNorm")(8)]
+    model = nn.Sequential(*norms).to(device, BF16)
+    assert len(tilefuse.patch(model).swapped) == 2
+    x, expected = torch.randn(2, 8, device=device, dtype=BF16), [F32, BF16]
+    with torch.autocast(device, BF16):
+        if device == "cpu":
+            monkeypatch.setattr("tilefuse.nn._norms.autocast_output_type", lambda *_: F32)
+        else:
+            assert [norm(x).dtype for norm in norms] == expected
+        assert [norm(x).dtype for norm in model] == expected
+
+
 def test_parameters_hooks_modes_and_sharing_are_kept():
     shared = randomized(nn.LayerNorm(8, bias=False))
     model = nn.Sequential(shared, nn.Sequential(nn.RMSNorm(8, elementwise_affine=False), shared))

@@ -34,6 +34,7 @@ class Norm(torch.nn.Module):
     out_dtype: torch.dtype | None = None
     memory_saving = False
     sequence_parallel = False
+    _follows_autocast = True
 
     def _configure(self, **options: Any) -> None:
         check_probability(f"{type(self).__name__}: dropout", options["dropout"])
@@ -71,7 +72,8 @@ class Norm(torch.nn.Module):
         """`Recipe.rounded_type` and `Recipe.out_dtype`, given the type of what is normalised."""
         if self.round_before_weight and self.weight is not None:
             return summed, self.out_dtype or torch.promote_types(summed, self.weight.dtype)
-        return None, self.out_dtype or autocast_output_type(self._op, input)
+        widened = autocast_output_type(self._op, input) if self._follows_autocast else None
+        return None, self.out_dtype or widened
 
     @overload
     def forward(self, input: Tensor, residual: None = None) -> Tensor: ...

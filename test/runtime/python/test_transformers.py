@@ -139,6 +139,12 @@ def test_what_cannot_be_honoured_is_refused(name):
         make_pair("llama")[0](**left_padded(), **{name: True})
 
 
+def test_an_older_transformers_is_refused(monkeypatch):
+    monkeypatch.setattr("transformers.__version__", "5.3.0")
+    with pytest.raises(ImportError, match=r"5\.4 or later, but found 5\.3\.0"):
+        tilefuse.compat.transformers.register()
+
+
 def check_example(model, prompts, steps):
     example = runpy.run_path(Path(__file__).parents[3] / "docs/examples/python/generate.py")
     options = {"max_new_tokens": steps, "do_sample": False, "eos_token_id": None}

@@ -195,7 +195,10 @@ def _attention(
 
 def register() -> None:
     """Makes `attn_implementation="tilefuse"` available to all models."""
-    from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers import AttentionInterface, AttentionMaskInterface, __version__
 
+    # Older ones give a mask function other arguments.
+    if [int(part) for part in __version__.split(".")[:2]] < [5, 4]:
+        raise ImportError(f"tilefuse needs Transformers 5.4 or later, but found {__version__}")
     AttentionInterface.register("tilefuse", _attention)
     AttentionMaskInterface.register("tilefuse", _make_mask)

@@ -5,6 +5,7 @@ import tilefuse
 import torch
 from comparing import assert_near, randomized
 from tilefuse.compat.deepspeed import DeepSpeedInferenceConfig, DeepSpeedTransformerInference
+from torch._subclasses import FakeTensorMode
 from torch.nn import functional
 
 HIDDEN, HEADS = 32, 2
@@ -148,6 +149,13 @@ def test_it_compiles_whole():
     compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
     results = [run(x[:, :1], layer_past=past, get_present=True) for run in (compiled, layer)]
     torch.testing.assert_close(*results)
+
+
+def test_fake_tensors_leave_no_rotary_tables_behind():
+    layer, x = make_layer("cpu", rotary_dim=6), torch.randn(2, 7, HIDDEN)
+    with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        layer(mode.from_tensor(x))
+    assert_near(layer(x)[:1], reference(layer, x, x.new_ones(2, 7))[:1])
 
 
 def test_parameters_and_configs_are_deepspeeds():

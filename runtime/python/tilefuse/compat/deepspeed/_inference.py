@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.nn.functional import linear
 
+from ..._attend import is_eager
 from ..._errors import ArgumentError
 from ..._norm_graph import Recipe
 from ..._norms import normalize
@@ -141,7 +142,8 @@ class DeepSpeedTransformerInference(torch.nn.Module):
         if config.rotary_dim <= 0 or not (config.rotate_every_two or config.rotate_half):
             return packed
         _, length, heads, dimension = packed.shape
-        if torch.compiler.is_compiling():
+        # A recording has no values to keep, and a CUDA graph would outlive the tables it read.
+        if not is_eager() or (packed.is_cuda and torch.cuda.is_current_stream_capturing()):
             tables = _make_tables.__wrapped__(start + length, config.rotary_dim, packed.device)
         else:
             size = 1 << (start + length).bit_length()

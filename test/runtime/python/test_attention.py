@@ -234,7 +234,8 @@ def test_autocast_and_meta_tensors(device):
     assert_same(output, tilefuse.attention(*(x.bfloat16() for x in heads), mask_mod=causal), heads)
 
     heads, (bias,) = draw_heads(device="meta"), draw(23, device="meta")
-    output = tilefuse.attention(*heads, score_mod=lambda score, b, h, q, k: score + bias[k])
+    gain = torch.tensor(2.0)
+    output = tilefuse.attention(*heads, score_mod=lambda score, b, h, q, k: score + bias[k] * gain)
     assert (output.shape, output.device.type) == ((2, 2, 19, 8), "meta")
     assert torch.autograd.grad(output.sum(), bias)[0].shape == (23,)
 
@@ -371,10 +372,12 @@ def test_errors_name_their_cause(options, error, message):
 
 def test_cuda_graph_sees_new_captured_values(gpu):
     heads = [x.detach() for x in draw_heads(device=gpu)]
-    window = torch.tensor(3, device=gpu)
+    window, on_host = torch.tensor(3, device=gpu), torch.tensor(1)
 
     def run():
-        return tilefuse.attention(*heads, mask_mod=lambda b, h, q, k: (q - k).abs() < window)
+        return tilefuse.attention(
+            *heads, mask_mod=lambda b, h, q, k: (q - k + on_host).abs() < window
+        )
 
     run()
     graph = torch.cuda.CUDAGraph()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from .._attend import is_readable
 from .._errors import ArgumentError
 from .._generated import from_source
 from .._random import draw_seed
@@ -66,8 +67,15 @@ def _adapter(passing: Passing, leaf: Any, device: torch.device) -> Callable[[Any
     if passing is Passing.AS_LENGTH:
         return lambda number: torch.empty((number, 0), dtype=torch.int8, device=device)
     if isinstance(leaf, Tensor) and leaf.is_cpu and leaf.ndim == 0 and leaf.device != device:
-        return lambda number: number.to(device)
+        return lambda number: _move_number(number, device)
     return None
+
+
+def _move_number(number: Tensor, device: torch.device) -> Tensor:
+    """A copy from the host would wait for the device, which a CUDA graph's capture forbids."""
+    if is_readable(number) and not number.requires_grad:
+        return torch.full((), number.item(), dtype=number.dtype, device=device)
+    return number.to(device)
 
 
 def _hint(number: Any) -> Any:

@@ -270,8 +270,11 @@ Size SizeInference::visitHeads(Op op) {
   require(Relation::MultipleOf, query[1], key[1],
           "for query heads to share key heads");
   SmallVector<Size> positions = {query[0], query[1], query[2], key[1], key[2]};
-  if (sequences.table)
+  if (sequences.table) {
+    // A copy engine cannot describe an empty tensor, even to read outside it.
+    require(Relation::AtLeast, key[0], 1, "for the cache to have a page");
     positions.append({key[0], key[2] * shapeOf(sequences.table)[1]});
+  }
   for (const Size &size : positions)
     require(Relation::AtMost, size, AttentionOp::maxSize,
             "for positions to fit 32 bits");

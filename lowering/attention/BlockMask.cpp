@@ -78,13 +78,17 @@ BlockMask::Traits BlockMask::traitsOf(Value value) {
   if (auto found = traits.find(value); found != traits.end())
     return found->second;
   Traits result;
-  if (std::optional<Position> position = positionOf(value))
-    result.positions.set(*position == Head && grid.mixesHeads ? Query
-                                                              : *position);
+  if (std::optional<Position> position = positionOf(value)) {
+    result.positions.set(*position);
+    result.onQuery = *position == Query;
+    if (*position == Head && grid.mixesHeads)
+      result.positions.set(Query);
+  }
   if (Operation *op = definitionInRegion(value)) {
     for (Value operand : op->getOperands()) {
       Traits own = traitsOf(operand);
       result.positions |= own.positions;
+      result.onQuery |= own.onQuery;
       result.opaque |= own.opaque;
       result.opaqueInPairs |= own.opaqueInPairs;
     }
@@ -103,7 +107,7 @@ void BlockMask::collectKeyConditions(Value root) {
   for (size_t next = 0; next < conditions.size(); ++next) {
     Value condition = conditions[next];
     Traits own = traitsOf(condition);
-    if (own.positions[Key] && !own.positions[Query])
+    if (own.positions[Key] && !own.onQuery)
       keyConditions.push_back(condition);
     else if (Operation *op = definitionInRegion(condition);
              isa_and_nonnull<arith::AndIOp>(op))
@@ -279,6 +283,27 @@ Value BlockMask::hide(Value scores, BlockIndex block, double fill) {
                     [&] { return conjoin(visible, runsOf(b, grid, block)); });
 }
 
+Value BlockMask::showKeys(BlockIndex block) {
+  auto showTo = [&](Value head) {
+    Runs runs = runsOf(b, grid, block);
+    runs[Key].dim = 0;
+    runs[Head] = {head};
+    return conjoin(keyConditions, runs);
+  };
+  if (!grid.mixesHeads || llvm::none_of(keyConditions, [&](Value condition) {
+        return traitsOf(condition).positions[Head];
+      }))
+    return showTo(block.head);
+  Value none = b.spread(b.boolean(false), {grid.keyBlock, 1});
+  Value end = b.add(block.head, grid.headsPerKeyHead);
+  auto heads = scf::ForOp::create(b, block.head, end, b.i32(1), none);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(heads.getBody());
+  scf::YieldOp::create(
+      b, b.either(heads.getRegionIterArg(0), showTo(heads.getInductionVar())));
+  return heads.getResult(0);
+}
+
 Value BlockMask::usedColumns(BlockIndex block) {
   Position axis = grid.columns();
   ArrayRef<Value> conditions = axis == Key ? keyConditions : ArrayRef<Value>();
@@ -293,7 +318,7 @@ Value BlockMask::usedColumns(BlockIndex block) {
   return b.when(b.negate(full), all, [&]() -> Values {
     if (conditions.empty())
       return {exists(b, runs, axis)};
-    Value shown = conjoin(conditions, runs);
+    Value shown = showKeys(block);
     return {grid.overruns ? b.both(shown, exists(b, runs, axis)) : shown};
   })[0];
 }

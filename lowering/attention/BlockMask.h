@@ -83,6 +83,9 @@ private:
   struct Traits {
     /// The positions that a value depends on.
     std::bitset<6> positions;
+    /// Mixed heads vary along the rows, and so count as the query above. This
+    /// is for the query itself.
+    bool onQuery = false;
     /// Whether it rests on a varying read or float, which has no interval.
     bool opaque = false;
     /// Whether one such thing depends on query and key at once.
@@ -103,6 +106,8 @@ private:
   Interval bound(llvm::ArrayRef<mlir::Value> conditions, BlockIndex block);
   mlir::Value hideUnless(mlir::Value scores, double fill, mlir::Value full,
                          llvm::function_ref<mlir::Value()> shown);
+  /// Whether the key conditions hold, for any of the block's heads.
+  mlir::Value showKeys(BlockIndex block);
   mlir::Value conjoin(llvm::ArrayRef<mlir::Value> conditions, const Runs &runs);
 
   TileBuilder &b;

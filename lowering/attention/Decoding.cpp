@@ -39,7 +39,10 @@ DecodingOrder::DecodingOrder(TileBuilder &builder,
       tokens(b.min(grid.queryLength, b.i64(mostDecodedTokens))),
       rowBlocks(b.ceilDiv(b.mul(tokens, group), b.i64(tiles.rows))) {
   grid.isRagged = grid.mixesHeads = true;
-  Value rows = b.mul(b.mul(sequences, grid.heads), tokens), capacity;
+  allTokens = b.mul(sequences, tokens);
+  if (problem.sequences.isPacked(Query))
+    allTokens = b.min(allTokens, grid.queryLength);
+  Value rows = b.mul(grid.heads, allTokens), capacity;
   if (deterministic || tiles.schedule.splits) {
     splits = b.i64(tiles.schedule.splits.value_or(mostFixedSplits));
     capacity = b.mul(rows, splits);
@@ -96,15 +99,26 @@ Value DecodingOrder::makeBuffer(Value capacity, int64_t columns) {
       Values{capacity, b.i64(columns)});
   // With one split nothing is stored, and the capacity need not suffice.
   Value stored = b.select(b.less(b.i64(1), splits), splits, b.i64(0));
-  Values extents = {sequences, grid.heads, tokens, stored, b.i64(columns)};
+  Values extents = {grid.heads, allTokens, stored, b.i64(columns)};
   Values strides(extents.size(), b.i64(1));
   for (size_t axis = extents.size() - 1; axis-- > 0;)
     strides[axis] = b.mul(strides[axis + 1], extents[axis + 1]);
   return tile::ViewOp::create(
       b,
-      tile::ViewType::get(context, {any, any, any, any, columns}, type,
-                          {any, any, any, columns, 1}, alignment),
+      tile::ViewType::get(context, {any, any, any, columns}, type,
+                          {any, any, columns, 1}, alignment),
       storage, b.i64(0), extents, strides);
+}
+
+/// Packed queries keep their places, unless most of them belong to long
+/// sequences, which have no parts.
+Value DecodingOrder::firstTokenOf(const Sequence &sequence) {
+  Value spaced = b.mul(b.convert(sequence.index, b.getI64Type()), tokens);
+  Value start = sequence.queries.start;
+  if (!start)
+    return spaced;
+  return b.select(b.equal(allTokens, grid.queryLength),
+                  b.convert(start, b.getI64Type()), spaced);
 }
 
 Value DecodingOrder::splitsOf(const Sequence &sequence) {
@@ -149,12 +163,11 @@ void DecodingOrder::storePart(Sweep &sweep, const OnlineSoftmax::Part &part) {
   Value token = runs[Query].positions;
   if (work.sequence.cached)
     token = b.sub(token, work.sequence.cached);
+  token = b.add(b.convert(token, b.getI64Type()), firstTokenOf(work.sequence));
   auto store = [&](Value tile, Value view, Value column, int64_t dim) {
-    tile::StoreOp::create(b, tile, view,
-                          Values{work.sequence.index, runs[Head].positions,
-                                 token, work.split, column},
-                          ArrayRef<int64_t>{-1, -1, -1, -1, dim},
-                          exists(b, runs, Query));
+    tile::StoreOp::create(
+        b, tile, view, Values{runs[Head].positions, token, work.split, column},
+        ArrayRef<int64_t>{-1, -1, -1, dim}, exists(b, runs, Query));
     return Values();
   };
   store(part.output, outputs, work.outputColumn, 1);
@@ -164,7 +177,7 @@ void DecodingOrder::storePart(Sweep &sweep, const OnlineSoftmax::Part &part) {
   });
 }
 
-/// `row` has the sequence, the head and the token.
+/// `row` has the head, and the token among all.
 OnlineSoftmax::Part DecodingOrder::merge(const Values &row, Value count,
                                          Value column, int64_t columns) {
   Type type = problem.scoreType;
@@ -182,7 +195,7 @@ OnlineSoftmax::Part DecodingOrder::merge(const Values &row, Value count,
     coordinates.append({first, from});
     return tile::LoadOp::create(
         b, RankedTensorType::get({mergedAtOnce, width}, type), view,
-        coordinates, ArrayRef<int64_t>{-1, -1, -1, 0, 1}, stored);
+        coordinates, ArrayRef<int64_t>{-1, -1, 0, 1}, stored);
   };
   ValueRange sofar = loop.getRegionIterArgs();
   OnlineSoftmax::Part merged =
@@ -223,8 +236,10 @@ void DecodingOrder::appendMerge(Value output, Value logSumExp, StringRef name) {
   Value own = splitsOf(sequence);
   b.enter(b.both(decodes(sequence, row[2]), b.less(b.i32(1), own)));
 
+  Value token =
+      b.add(b.convert(row[2], b.getI64Type()), firstTokenOf(sequence));
   OnlineSoftmax::Result result =
-      finishPart(b, merge(row, own, column, columns));
+      finishPart(b, merge({row[1], token}, own, column, columns));
   Value start = sequence.queries.start;
   Address address = {
       {sequence.queries.batch, row[1], start ? b.add(start, row[2]) : row[2]},

@@ -36,6 +36,8 @@ public:
 private:
   mlir::Value chooseSplits();
   mlir::Value makeBuffer(mlir::Value capacity, int64_t columns);
+  /// Among `allTokens`, as an i64.
+  mlir::Value firstTokenOf(const Sequence &sequence);
   mlir::Value splitsOf(const Sequence &sequence);
   /// Whether these kernels are the ones for a sequence, and it has that query.
   mlir::Value decodes(const Sequence &sequence, mlir::Value query);
@@ -45,8 +47,10 @@ private:
   bool deterministic;
   /// In the plan. All but `sequences` are the most that a sequence has.
   mlir::Value sequences, tokens, rowBlocks, splits;
-  /// [sequences, heads, tokens, splits, ...]: the sums of values, and the level
-  /// and the sum of weights.
+  /// The queries of all sequences that may have parts.
+  mlir::Value allTokens;
+  /// [heads, all tokens, splits, ...]: the sums of values, and the level and
+  /// the sum of weights.
   mlir::Value outputs, terms;
 };
 

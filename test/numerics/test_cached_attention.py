@@ -4,11 +4,12 @@ import pytest
 import tilefuse
 import torch
 from attention_case import Attention
+from formulas import read
 from graphs import label
 from harness import build, check, launch
 from layouts import FLOATS, bf16, f16, f32, misaligned, token_major
 from ragged_case import SPARE, Ragged
-from variants import additive
+from variants import Variant, additive
 
 LENGTHS = [1, 700, 0, 65, 128]
 # Decoding, an empty slot, speculation, the longest of these, and two chunks of prefill.
@@ -99,6 +100,39 @@ def test_splits_of_huge_scores(device, dtype):
 def test_unused_slots_have_no_effect(device, variant):
     out, _ = Ragged(1, [32, 64, 96, 48], variant=variant, dtype=f16).check(device)
     assert out.isfinite().all()
+
+
+def test_values_that_a_whole_group_hides_have_no_effect(device):
+    def capture(shape, dtype):
+        keep = torch.rand(shape[1], shape[3]) < 0.5
+        return [keep.index_fill(1, torch.arange(0, shape[3], 7), False)]
+
+    eviction = Variant(
+        declarations=["%keep: tensor<?x?xi1>"],
+        capture=capture,
+        mask_source="%visible = fuse.read %keep[%head, %key] : tensor<?x?xi1>",
+        mask=lambda at, keep: read(keep, at.head, at.key),
+    )
+    case = Ragged(1, [300, 70], variant=eviction, schedule=SPLIT)
+
+    def draw():
+        arguments = case.draw()
+        arguments[2][:, :, ::7] = torch.nan
+        return arguments
+
+    out, _ = check(device, case.function, draw, case.formula, terms=[None, 1.0])
+    assert out.isfinite().all()
+
+
+def test_few_queries_among_many_sequences(device):
+    Ragged([1, 3, 0, 2], [300, 400, 9, 500], 16, schedule=SPLIT).check(device)
+
+
+def test_a_paged_cache_needs_a_page():
+    case = Ragged(1, [5], 16)
+    q, k, v, *rest = case.draw()
+    with pytest.raises(tilefuse.ArgumentError, match="for the cache to have a page"):
+        case.function(q, k[:0], v[:0], *rest)
 
 
 @pytest.mark.parametrize(("dim", "v_dim"), [(80, 80), (256, 256), (192, 128), (7, 3)])

@@ -18,6 +18,7 @@ TWIN_SAMPLING = 4
 ALWAYS = {"test_wide_bf16_weights"}
 # These take seconds each. The simulator's few multiprocessors make small cases cover the last two.
 NEVER = {
+    "test_attention_gradients_repeat_in_deterministic_mode",
     "test_grid_limits",
     "test_more_key_blocks_than_a_summary_has_entries",
     "test_more_rows_than_fit_the_chip_at_once",

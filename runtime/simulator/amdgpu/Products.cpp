@@ -49,7 +49,7 @@ MatrixInstruction describeMfma(unsigned size, unsigned depth) {
               }};
 }
 
-/// As AMD's matrix instruction calculator gives them for 32 lanes.
+/// For 32 lanes. docs/simulator.md names the source of each.
 MatrixInstruction describeWmma(Generation generation) {
   MatrixInstruction wmma{.rows = 16, .columns = 16, .depth = 16};
   if (generation == Generation::Rdna3) {

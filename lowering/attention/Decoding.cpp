@@ -6,7 +6,6 @@
 
 using namespace mlir;
 using namespace tilefuse;
-using tile::ReduceKind;
 
 /// The most splits, and the keys that are worth a split of their own. The
 /// deterministic mode splits full batches too, so it is more sparing.

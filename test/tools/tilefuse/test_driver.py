@@ -213,7 +213,12 @@ def blocks(page, language):
 )
 def test_graphs_in_the_manual_are_right(source):
     scalars = re.findall(r"%(\w+): (f32|i64)", source)
-    inputs = (f"--input={name}={0.25 if kind == 'f32' else 3}" for name, kind in scalars)
+    inputs = [f"--input={name}={0.25 if kind == 'f32' else 3}" for name, kind in scalars]
+    # Random indices would repeat, and either of two writes to one place may win.
+    if "fuse.scatter " in source:
+        inputs += ["--input=ids=3,0,99,7"]
+    if "fuse.append " in source:
+        inputs += ["--shape=k=1x8x5x64", "--input=lengths=14"]
     assert "ok" in run(source, "--check", *inputs)
 
 

@@ -25,7 +25,10 @@ GPU = pytest.param(
 
 
 def pytest_generate_tests(metafunc):
-    targets = metafunc.config.getoption("--simulate") or SAMPLING
+    option = metafunc.config.getoption
+    # Most cases are simulated ones, and every worker would spend seconds on collecting them.
+    is_for_a_gpu = option("markexpr") == "gpu" or option("--sanitizer")
+    targets = option("--simulate") or ([] if is_for_a_gpu else SAMPLING)
     simulated = [pytest.param(target, marks=pytest.mark.simulated) for target in targets]
     if "simulator" in metafunc.fixturenames:
         metafunc.parametrize("simulator", simulated, indirect=True)

@@ -73,6 +73,17 @@ def test_one_query_without_a_cache(device, variant):
     Attention(variant, static_queries=True, **sizes).check(device)
 
 
+@pytest.mark.parametrize(("batch", "heads"), [(65537, 1), (1, 65537)])
+def test_grid_limits(device, batch, heads):
+    case = Attention(dim=8, batch=batch, heads=heads, queries=1, keys=3)
+    cached = Ragged(1, [3], variant="plain", dim=8)
+
+    def draw():
+        return *case.draw(), torch.full([batch], 3, dtype=torch.int32)
+
+    check(device, cached.function, draw, case.formula, terms=[None, 1.0])
+
+
 def test_sinks(device):
     Ragged(*MIXED, 16, "window", sinks=True, schedule=SPLIT).check(device)
 

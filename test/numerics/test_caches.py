@@ -164,13 +164,27 @@ def test_too_many_tokens_are_an_error_before_anything_is_written():
     assert not values.any()
 
 
-def test_page_beyond_32_bits():
+def test_page_beyond_32_bits(device):
     """The memory between the two pages is never touched."""
     far = 2**31 + 64
-    keys = torch.empty(far + 16, dtype=f16).as_strided([2, 1, 1, 16], [far, 16, 16, 1]).zero_()
+    keys = torch.empty_strided([2, 1, 1, 16], [far, 16, 16, 1], dtype=f16, device=device).zero_()
     k, v, values = normal(1, 1, 1, 16, dtype=f16), normal(1, 1, 1, 3), torch.zeros(2, 1, 1, 3)
-    build(append_graph(True, False))(k, v, keys, values, counts(0), counts(1)[None])
-    assert_same_bits([keys], [torch.cat([torch.zeros_like(k), k])])
+    arguments = [k, v, keys, values, counts(0), counts(1)[None]]
+    build(append_graph(True, False))(*(value.to(device) for value in arguments))
+    assert_same_bits([keys.contiguous().cpu()], [torch.cat([torch.zeros_like(k), k])])
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["batched", "packed"])
+def test_grid_limits(device, packed):
+    count = 65537
+    k, v = normal(count, 1, 1, 16, dtype=f16), normal(count, 1, 1, 3)
+    caches = [torch.zeros(count, 1, 2, x.shape[3], dtype=x.dtype) for x in (k, v)]
+    lengths = torch.ones(count, dtype=i32)
+    expected = [torch.cat([torch.zeros_like(x), x], 2) for x in (k, v)]
+    tokens = [x.transpose(0, 2) if packed else x for x in (k, v)]
+    offsets = [torch.arange(count + 1, dtype=i32)] * packed
+    results = run(device, append_graph(False, packed), *tokens, *caches, lengths, *offsets)
+    assert_same_bits(results, [*expected, lengths + 1, lengths * 0])
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from graphs import add_norm_graph, label, norm_graph
 from harness import build, expect, wait
 from layouts import bf16, broadcast, f16, f32, f64, normal
 from torch.nn import functional
-from variants import Variant, dense
+from variants import Variant, dense, soft_cap
 
 cases = functools.partial(pytest.mark.parametrize, ids=label)
 
@@ -105,6 +105,19 @@ def with_zero_weights(rows, width):
 def test_weight_of_zero(device, op):
     source = affine_norm(op, 256, f32)
     check_gradients(device, source, lambda: with_zero_weights(40, 256), NORMS[op])
+
+
+@cases("op, value, epsilon", [("rms_norm", 300, 1e-5), ("layer_norm", 268.75, 1e-12)])
+def test_constant_float16_rows(device, op, value, epsilon):
+    """Their squares overflow float16, and the smaller epsilon vanishes in it."""
+    source = affine_norm(op, 768, f16, epsilon=epsilon)
+
+    def draw():
+        x, weight, bias = draw_affine(3, 768, f16)
+        # The layer norm's gradient is divided by the root of epsilon, and must fit float16.
+        return x.fill_(value), weight / 256, bias
+
+    check_gradients(device, source, draw, functools.partial(NORMS[op], epsilon=epsilon))
 
 
 def test_mixed_types_under_autocast(device):
@@ -207,6 +220,32 @@ def test_rows_that_see_no_key(device, dtype):
         assert not gradient[:, :, 4:].any()
 
 
+@cases("keys", [1, 256])
+@cases("dim", [64, 128])
+def test_huge_equal_scores(device, dim, keys):
+    q, kv = (torch.full([1, 1, length, dim], 133120, dtype=bf16) for length in (1, keys))
+    values = [value.to(device) for value in (q, kv, kv, torch.ones_like(q))]
+    gradients = backpropagate(Attention(dim=dim, lse=False).function, range(3), [0], *values)
+    wait(device)
+    dq, dk, dv = (gradient.cpu() for gradient in gradients)
+    assert torch.equal(dv, torch.full_like(dv, 1 / keys))
+    # Every sum here is exact, so the terms cancel.
+    assert not dq.any()
+    assert not dk.any()
+
+
+@cases("dtype", [f16, f32])
+def test_saturated_soft_cap_passes_no_gradient(device, dtype):
+    def saturate(q, k, v, scale):
+        q.zero_()[..., 0] = torch.tensor([50, -100])
+        k[..., 0] = 100
+
+    case = Attention(soft_cap(50), dtype, queries=2, keys=3, scale=1.0)
+    dq, dk, _ = case.check(device, saturate, way=check_gradients)
+    assert not dq.any()
+    assert not dk.any()
+
+
 @pytest.mark.sanitizer
 @cases("empty", ["batch", "queries", "keys"])
 def test_attention_with_nothing_to_do(device, empty):
@@ -246,6 +285,16 @@ def test_memory_saving(device, op, dtype):
         return x, weight.sign() * (1 + weight.abs()), bias / 4
 
     function = tilefuse.compile(affine_norm(op, 768, dtype), memory_saving=True).f
+    check_gradients(device, function, draw, NORMS[op])
+
+
+@cases("op", ["rms_norm", "layer_norm"])
+def test_memory_saving_at_the_smallest_weights_that_it_allows(device, op):
+    def draw():
+        x, weight, bias = draw_affine(70, 256, f32)
+        return x, weight.sign() * (bias / 16).abs().clamp(min=0.02), bias / 16
+
+    function = tilefuse.compile(affine_norm(op, 256, f32), memory_saving=True).f
     check_gradients(device, function, draw, NORMS[op])
 
 
@@ -325,6 +374,10 @@ def test_second_derivatives_are_refused(device):
     y = build(affine_norm("rms_norm", 256, f32))(x, weight, bias)
     with pytest.raises(tilefuse.Error, match="no second derivative"):
         torch.autograd.grad(y.sum(), x, create_graph=True)
+    case = Attention("causal", queries=5, lse=False)
+    heads = leaves(case.draw(), device)
+    with pytest.raises(tilefuse.Error, match="no second derivative"):
+        torch.autograd.grad(case.function(*heads).sum(), heads, create_graph=True)
 
 
 def test_argument_changed_before_the_backward_pass_is_noticed(device):

@@ -1,12 +1,17 @@
 """Offsets beyond 32 bits. Large strides over untouched memory reach them cheaply."""
 
+import functools
+import itertools
+
 import pytest
 import torch
 from attention_case import Attention
-from formulas import rms_norm
+from formulas import layer_norm, rms_norm
+from gradients import backpropagate
 from graphs import norm_graph
 from harness import build, expect, wait
 from layouts import f16, normal
+from tilefuse._torch import Torch
 
 FAR = 2**31 + 4096
 
@@ -18,12 +23,43 @@ def release_memory():
         torch.cuda.empty_cache()
 
 
+def far_strides(shape, axis, span=FAR):
+    """With these, the last slice along `axis` starts `span` elements after the first."""
+    strides = list(torch.empty(shape, device="meta").stride())
+    strides[axis] = (span // (shape[axis] - 1) // 64 + 1) * 64
+    return strides
+
+
 def spread(values, axis, device, span=FAR):
-    """A copy in which the last slice along `axis` starts `span` elements after the first."""
-    strides = list(values.contiguous().stride())
-    strides[axis] = (span // (values.shape[axis] - 1) // 64 + 1) * 64
+    strides = far_strides(values.shape, axis, span)
     far = torch.empty_strided(values.shape, strides, dtype=values.dtype, device=device)
     return far.copy_(values)
+
+
+def check_far_gradients(device, monkeypatch, function, formula, values, axis):
+    """Spreads all tensors of the first one's shape, the output and the gradients among them."""
+    shape, dtype = values[0].shape, values[0].dtype
+    # They fill each other's gaps, since a GPU gives even untouched memory away.
+    storage = torch.empty(FAR + 2**20, dtype=dtype, device=device).untyped_storage()
+    starts = itertools.count(0, values[0].numel())
+    allocate_plainly = Torch.allocate
+
+    def make_far():
+        far = torch.empty(0, dtype=dtype, device=device)
+        return far.set_(storage, next(starts), shape, far_strides(shape, axis)).fill_(torch.nan)
+
+    def allocate(framework, like, extents, index):
+        is_full = tuple(extents) == shape
+        return make_far() if is_full else allocate_plainly(framework, like, extents, index)
+
+    monkeypatch.setattr(Torch, "allocate", allocate)
+    given = [make_far().copy_(x) if x.shape == shape else x.to(device) for x in values]
+    wanted = range(len(values) - 1)
+    gradients = backpropagate(function, wanted, [0], *given)
+    wait(device)
+    assert list(gradients[0].stride()) == far_strides(shape, axis)
+    reference = functools.partial(backpropagate, formula, wanted, [0])
+    expect([gradient.contiguous() for gradient in gradients], reference, values)
 
 
 def test_norm_rows_far_apart(device):
@@ -44,21 +80,46 @@ def test_attention_slices_far_apart(device, axis):
     expect(out.contiguous(), case.formula, [x, x, x])
 
 
+def test_norm_gradients_far_apart(device, monkeypatch):
+    function = build(norm_graph("layer_norm", (None, 512), f16, weight=f16, bias=f16))
+    values = [normal(*shape, dtype=f16) for shape in [(9, 512), (512,), (512,), (9, 512)]]
+    check_far_gradients(device, monkeypatch, function, layer_norm, values, 0)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2], ids=["batch", "heads", "tokens"])
+def test_attention_gradients_far_apart(device, monkeypatch, axis):
+    case = Attention("causal", queries=40, lse=False)
+    values = [*case.draw(), case.draw()[0]]
+    check_far_gradients(device, monkeypatch, case.function, case.formula, values, axis)
+
+
 def test_mask_rows_far_apart(device):
     case = Attention("dense", batch=1, queries=40, lse=False)
     *heads, keep = case.draw()
-    out = case.function(*(x.to(device) for x in heads), spread(keep, 1, device, 2 * FAR))
+    incoming = torch.randn_like(heads[0])
+    given = [*(x.to(device) for x in heads), spread(keep, 1, device, 2 * FAR)]
+    out = case.function(*given)
+    gradients = backpropagate(case.function, range(3), [0], *given, incoming.to(device))
     wait(device)
     expect(out, case.formula, [*heads, keep])
+    reference = functools.partial(backpropagate, case.formula, range(3), [0])
+    expect(gradients, reference, [*heads, keep, incoming])
 
 
 def test_more_than_2_to_the_31_elements(gpu):
     x = torch.empty(4194305, 512, dtype=f16, device=gpu).normal_()
     out = torch.full_like(x, torch.nan)
-    build(norm_graph("rms_norm", (None, 512), f16))(x, out=out)
+    function = build(norm_graph("rms_norm", (None, 512), f16))
+    function(x, out=out)
     wait(gpu)
-    for rows in (slice(None, 300), slice(2**21 - 150, 2**21 + 150), slice(-300, None)):
+    places = [slice(None, 300), slice(2**21 - 150, 2**21 + 150), slice(-300, None)]
+    for rows in places:
         expect(out[rows], rms_norm, [x[rows]])
+    (gradient,) = backpropagate(function, [0], [0], x, out.normal_())
+    wait(gpu)
+    reference = functools.partial(backpropagate, rms_norm, [0], [0])
+    for rows in places:
+        expect(gradient[rows], reference, [x[rows], out[rows]])
 
 
 def test_dense_mask_of_length_73728(gpu):

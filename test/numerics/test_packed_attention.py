@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+from formulas import attention
 from gradients import backpropagate, check_gradients
 from graphs import label
-from harness import as_tuple, build, guarding, launch
+from harness import as_tuple, build, check, guarding, launch
 from layouts import FLOATS, bf16, misaligned, normal, token_major
 from ragged_case import SPARE, Ragged
 
@@ -64,6 +65,21 @@ def test_spare_rows_are_zero(device, monkeypatch):
 def test_many_sequences(device, way):
     lengths = torch.randint(4, [1100]).tolist()
     Ragged(lengths, lengths, "packed", heads=1, key_heads=1, dim=16).check(device, way)
+
+
+def test_grid_limits(device, way):
+    count = 65537
+    case = Ragged([2], [2], "packed", "plain", dim=8)
+    offsets = torch.arange(count + 1, dtype=torch.int32) * 2
+
+    def draw():
+        return *(normal(1, 1, 2 * count, 8, dtype=bf16) for _ in range(3)), offsets, offsets
+
+    def formula(q, k, v, *_):
+        out, lse = attention(*(x.view(count, 1, 2, 8) for x in (q, k, v)))
+        return out.view(q.shape), lse.view(q.shape[:3])
+
+    way(device, case.function, draw, formula, terms=[None, 1.0] if way is check else [])
 
 
 def test_only_empty_sequences(device, way):

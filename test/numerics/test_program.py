@@ -191,6 +191,24 @@ def test_truncated_cache_entry_costs_one_compile(tmp_path, kept):
     assert count_work(start_norm(tmp_path)) == (0, 1)
 
 
+def test_gpu_processes_race_on_an_empty_cache_and_then_on_a_truncated_one(gpu, tmp_path):
+    script = """
+        import sys
+        from formulas import rms_norm
+        from harness import check
+        from layouts import normal
+
+        check(sys.argv[1], sys.argv[2], lambda: normal(40, 256), rms_norm)
+    """
+    for _ in range(2):
+        racers = [start(script, gpu, NORM, TILEFUSE_CACHE_DIR=str(tmp_path)) for _ in range(3)]
+        for process in racers:
+            finish(process)
+        (entry,) = (entry for entry in tmp_path.rglob("*") if entry.is_file())
+        assert entry.stat().st_size > 200
+        os.truncate(entry, 200)
+
+
 def test_process_killed_while_writing_the_cache(tmp_path):
     # The limit on file size makes the kernel kill the process in mid-write.
     prelude = """

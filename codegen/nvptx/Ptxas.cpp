@@ -1,12 +1,12 @@
 #include "codegen/nvptx/Ptxas.h"
 
+#include "codegen/Subprocess.h"
 #include "codegen/TemporaryFile.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
-#include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/VersionTuple.h"
 
@@ -15,6 +15,9 @@
 using namespace llvm;
 
 namespace tilefuse {
+
+/// Far beyond what a sound ptxas takes, even on a busy machine.
+static constexpr std::chrono::minutes versionLimit{1}, assemblyLimit{10};
 
 /// The folders that may hold a ptxas, best first.
 static std::vector<std::string> listFolders() {
@@ -41,24 +44,6 @@ static std::vector<std::string> listFolders() {
   return folders;
 }
 
-/// Runs a program and returns all that it printed.
-static Expected<std::string> run(ArrayRef<StringRef> command) {
-  auto log = TemporaryFile::create("log");
-  if (!log)
-    return log.takeError();
-  std::string problem;
-  int status = sys::ExecuteAndWait(
-      command.front(), command, std::nullopt,
-      {StringRef(), StringRef(log->path()), StringRef(log->path())},
-      /*SecondsToWait=*/0, /*MemoryLimit=*/0, &problem);
-  Expected<std::string> output = log->read();
-  if (!output || status == 0)
-    return output;
-  return createStringError(formatv("{0} failed with status {1}: {2}{3}",
-                                   command.front(), status, problem,
-                                   StringRef(*output).trim()));
-}
-
 /// The text that the first group of `pattern` matches, or an empty string.
 static StringRef capture(StringRef pattern, StringRef text) {
   SmallVector<StringRef> groups;
@@ -72,7 +57,7 @@ bool needsCuda12Point8(StringRef chip) {
 }
 
 static Error checkVersion(StringRef path, StringRef chip) {
-  Expected<std::string> banner = run({path, "--version"});
+  Expected<std::string> banner = runProgram({path, "--version"}, versionLimit);
   if (!banner)
     return banner.takeError();
   VersionTuple version;
@@ -168,8 +153,10 @@ Expected<Binary> Ptxas::assemble(std::string ptx, StringRef chip) const {
   auto output = TemporaryFile::create("cubin");
   if (!output)
     return output.takeError();
-  Expected<std::string> log = run({*program, "--gpu-name", chip, "--verbose",
-                                   input->path(), "-o", output->path()});
+  Expected<std::string> log =
+      runProgram({*program, "--gpu-name", chip, "--verbose", input->path(),
+                  "-o", output->path()},
+                 assemblyLimit);
   if (!log)
     return log.takeError();
   Expected<std::string> cubin = output->read();

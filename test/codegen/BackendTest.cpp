@@ -1,6 +1,7 @@
 // Assembling, linking and loading, and how each of them fails.
 
 #include "codegen/FatalErrors.h"
+#include "codegen/Subprocess.h"
 #include "codegen/TemporaryFile.h"
 #include "codegen/host/ImageFormat.h"
 #include "test/codegen/TileProgram.h"
@@ -14,6 +15,7 @@
 #include <gtest/gtest.h>
 
 #include <csignal>
+#include <sys/wait.h>
 #include <thread>
 
 using namespace tilefuse;
@@ -91,6 +93,14 @@ TEST(PtxasTest, RefusesUnsoundVersions) {
   EXPECT_CONTAINS(errorWith(mockPtxas("12.8.61")), "miscompile");
   EXPECT_CONTAINS(errorWith(mockPtxas("12.9.41")), "miscompile");
   EXPECT_CONTAINS(errorWith(mockPtxas("none")), "does not report");
+}
+
+TEST(PtxasTest, OneThatHangsIsStopped) {
+  const TemporaryFile ptxas = mockPtxas("13.0.88", "exec sleep 600");
+  EXPECT_CONTAINS(
+      toString(runProgram({ptxas.path()}, std::chrono::seconds(1)).takeError()),
+      "was stopped after 1 seconds");
+  EXPECT_EQ(waitpid(-1, nullptr, WNOHANG), -1) << "a child is left";
 }
 
 TEST(PtxasTest, FailuresAreErrors) {

@@ -1,8 +1,9 @@
 // Where new tokens go. An append is a scatter whose first index is -1 for the
-// tokens of a sequence that is refused.
+// tokens of a sequence that has no room.
 //
-// Every token works out its sequence's verdict for itself, from the arguments.
-// So nothing waits for the status, and all fits one launch.
+// Every token works that out for itself, from the arguments. So nothing waits
+// for the status, and all fits one launch. Only the status looks at all the new
+// pages, since for each token to do so would be quadratic.
 
 #include "lowering/serving/Counts.h"
 #include "lowering/serving/Serving.h"
@@ -115,11 +116,11 @@ serving::Replacements serving::decompose(GraphBuilder &builder,
                          s.fill(capacity, s.lengths)),
                   Status::BadLength);
 
-  Value page = s.sequence, slot = s.position;
+  Value hasRoom = verdict.isFine, page = s.sequence, slot = s.position;
   if (op.getTable()) {
     Value grows = s.test(Test::ne, newLengths, s.lengths);
-    Value end = s.select(builder.apply<arith::AndIOp>(verdict.isFine, grows),
-                         newLengths, 0);
+    Value end =
+        s.select(builder.apply<arith::AndIOp>(hasRoom, grows), newLengths, 0);
     verdict.require(s.havePages(cache, op.getTable(), s.lengths, end),
                     Status::BadPage);
     Value pageSize = s.fill(s.measure(cache, 2), slot);
@@ -129,7 +130,7 @@ serving::Replacements serving::decompose(GraphBuilder &builder,
         ArrayRef<int64_t>{0, 1});
     slot = builder.apply<arith::RemUIOp>(slot, pageSize);
   }
-  page = s.select(builder.gather(verdict.isFine, s.sequence), page, -1);
+  page = s.select(builder.gather(hasRoom, s.sequence), page, -1);
 
   Replacements results;
   for (auto [tokens, target] : llvm::zip_equal(op.getTokens(), op.getCaches()))

@@ -43,10 +43,10 @@ def append_graph(paged, packed, *, dim=16, updates=("keys", "values")):
 
 
 def appended(tokens, cache, lengths, table, offsets, status):
-    """The cache once the sequences whose status is fine have their new tokens."""
+    """The cache once the sequences with room have put new tokens in the pages that exist."""
     bits, size = as_bits(cache).clone(), cache.shape[2]
     for sequence, length in enumerate(lengths.tolist()):
-        if status[sequence] != FINE:
+        if status[sequence] not in (FINE, BAD_PAGE):
             continue
         own = (
             tokens[sequence]
@@ -55,7 +55,8 @@ def appended(tokens, cache, lengths, table, offsets, status):
         )
         for position, token in enumerate(as_bits(own).unbind(1), length):
             page = sequence if table is None else table[sequence, position // size]
-            bits[page, :, position % size] = token
+            if 0 <= page < len(cache):
+                bits[page, :, position % size] = token
     return bits.view(cache.dtype)
 
 

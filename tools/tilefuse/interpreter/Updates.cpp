@@ -55,7 +55,8 @@ Array driver::evaluatePositions(fuse::PositionsOp op, const Frame &frame) {
   return result;
 }
 
-/// Lists the page and the slot of each of a sequence's `count` new tokens.
+/// Lists the page and the slot of each of a sequence's `count` new tokens, if
+/// it has room for them.
 static fuse::AppendOp::Status
 findSlots(fuse::AppendOp op, const Frame &frame, int64_t sequence,
           int64_t count, std::vector<std::pair<int64_t, int64_t>> &slots) {
@@ -64,16 +65,17 @@ findSlots(fuse::AppendOp op, const Frame &frame, int64_t sequence,
   int64_t mostPages = op.getTable() ? frame[op.getTable()].shape[1] : 1;
   if (length < 0 || length + count > mostPages * cache[2])
     return fuse::AppendOp::BadLength;
+  fuse::AppendOp::Status status = fuse::AppendOp::Appended;
   for (int64_t position = length; position < length + count; ++position) {
     int64_t page =
         op.getTable()
             ? frame[op.getTable()].at({sequence, position / cache[2]}).integer
             : sequence;
     if (page < 0 || page >= cache[0])
-      return fuse::AppendOp::BadPage;
+      status = fuse::AppendOp::BadPage;
     slots.emplace_back(page, position % cache[2]);
   }
-  return fuse::AppendOp::Appended;
+  return status;
 }
 
 /// Gives the new lengths and the status.
@@ -90,14 +92,13 @@ static std::vector<Array> placeTokens(fuse::AppendOp op, const Frame &frame,
     std::vector<std::pair<int64_t, int64_t>> slots;
     status.elements[sequence].integer =
         findSlots(op, frame, sequence, span.count, slots);
-    if (status[sequence].integer != fuse::AppendOp::Appended)
-      continue;
-    lengths.elements[sequence].integer += span.count;
+    if (status[sequence].integer == fuse::AppendOp::Appended)
+      lengths.elements[sequence].integer += span.count;
     for (unsigned cache = 0; cache < op.getTokens().size(); ++cache) {
       Value tokens = op.getTokens()[cache];
       const Shape &shape = frame[tokens].shape;
       forEachPosition(
-          {shape[1], span.count, shape[3]}, [&](size_t, Position at) {
+          {shape[1], std::ssize(slots), shape[3]}, [&](size_t, Position at) {
             auto [page, slot] = slots[at[1]];
             size_t token =
                 (span.batch * shape[1] + at[0]) * shape[2] + span.first + at[1];

@@ -62,7 +62,7 @@ MatrixInstruction describeWmma(Generation generation) {
     };
   } else {
     wmma.a = [](unsigned lane, unsigned item) {
-      return Place{lane % 16, item / 4 * 8 + lane / 16 * 4 + item % 4};
+      return Place{lane % 16, lane / 16 * 8 + item};
     };
     wmma.sums = [](unsigned lane, unsigned item) {
       return Place{lane / 16 * 8 + item, lane % 16};

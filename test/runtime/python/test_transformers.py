@@ -139,6 +139,13 @@ def test_what_cannot_be_honoured_is_refused(name):
         make_pair("llama")[0](**left_padded(), **{name: True})
 
 
+@pytest.mark.parametrize("name", ["mpt", "bloom"])
+def test_a_model_that_computes_with_its_mask_is_refused(name):
+    ours, _ = make_pair(name, vocab_size=64, hidden_size=16, num_hidden_layers=1, n_head=2)
+    with pytest.raises(tilefuse.ArgumentError, match="use another attn_implementation"):
+        ours(**left_padded())
+
+
 def test_an_older_transformers_is_refused(monkeypatch):
     monkeypatch.setattr("transformers.__version__", "5.3.0")
     with pytest.raises(ImportError, match=r"5\.4 or later, but found 5\.3\.0"):

@@ -22,6 +22,10 @@ _IRRELEVANT = frozenset(
 )
 
 
+class _NoDenseMask(ArgumentError, AttributeError):
+    """The second base lets `hasattr` answer no."""
+
+
 class _Mask:
     """What a model gets in place of a dense mask, and hands on to its attention layers."""
 
@@ -44,13 +48,17 @@ class _Mask:
         self.key_offset = key_offset
         self.padding = None if padding is None else padding[:, key_offset:]
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise ArgumentError(
+    @staticmethod
+    def _refuse(*_: Any, **__: Any) -> NoReturn:
+        raise _NoDenseMask(
             "this model computes with its attention mask, but tilefuse builds none; "
             "use another attn_implementation"
         )
 
-    __getitem__ = __add__ = __radd__ = __and__ = __invert__ = _refuse
+    # A method of tensors, a function of PyTorch's, or an operator.
+    __getattr__ = __torch_function__ = __getitem__ = __invert__ = __neg__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __and__ = __or__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
 def _make_mask(

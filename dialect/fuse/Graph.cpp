@@ -68,16 +68,17 @@ static LogicalResult checkType(Value value) {
                      "or f8E5M2FNUZ";
 }
 
-/// Names end up in assembly, JSON, file names and Python attributes.
+/// Names end up in assembly, JSON, file names and Python attributes. Python and
+/// safetensors keep those with two leading underscores for themselves.
 static LogicalResult checkName(func::FuncOp graph, StringRef name) {
   auto isWordCharacter = [](char c) { return llvm::isAlnum(c) || c == '_'; };
   if (!name.empty() && !llvm::isDigit(name.front()) &&
-      llvm::all_of(name, isWordCharacter))
+      !name.starts_with("__") && llvm::all_of(name, isWordCharacter))
     return success();
   return emitError(graph.getLoc(), "the name '")
          << name
          << "' must consist of letters, digits and underscores, and not start "
-            "with a digit";
+            "with a digit or two underscores";
 }
 
 static LogicalResult checkNames(func::FuncOp graph) {

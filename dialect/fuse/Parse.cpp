@@ -27,12 +27,39 @@ static LogicalResult checkPublic(func::FuncOp graph) {
          (attention.getStatistics() || !attention.getWeight().empty())))
       return op.emitOpError("has a form that only the compiler may write");
   }
-  WalkResult walked = graph.getBody().walk([](Operation *op) -> WalkResult {
-    for (NamedAttribute attribute : op->getDiscardableAttrs())
-      if (attribute.getName().strref().starts_with("fuse."))
-        return op->emitOpError("has the attribute ")
-               << attribute.getName() << ", which only the compiler may write";
-    return WalkResult::advance();
+  return success();
+}
+
+/// MLIR takes any attribute anywhere, so a misspelt one would silently do
+/// nothing, and one that a later version defines could change an old graph.
+static LogicalResult checkAttributes(func::FuncOp graph) {
+  auto check = [](Location place, const Twine &owner, auto attributes,
+                  ArrayRef<StringRef> known) -> LogicalResult {
+    for (NamedAttribute attribute : attributes)
+      if (!llvm::is_contained(known, attribute.getName().strref()))
+        return emitError(place, owner + " cannot have the attribute ")
+               << attribute.getName()
+               << (known.empty() ? ""
+                                 : "; it takes " + llvm::join(known, ", "));
+    return success();
+  };
+  if (failed(check(graph.getLoc(), "a function", graph->getDiscardableAttrs(),
+                   {tile::scheduleAttributeName})))
+    return failure();
+  for (BlockArgument argument : graph.getArguments())
+    if (failed(check(argument.getLoc(), "an argument",
+                     function_interface_impl::getArgAttrs(
+                         graph, argument.getArgNumber()),
+                     {fuse::nameAttribute})))
+      return failure();
+  for (unsigned index = 0; index < graph.getNumResults(); ++index)
+    if (failed(check(graph.getLoc(), "a result",
+                     function_interface_impl::getResultAttrs(graph, index),
+                     {fuse::nameAttribute, fuse::updatesAttribute})))
+      return failure();
+  WalkResult walked = graph.getBody().walk([&](Operation *op) -> WalkResult {
+    return check(op->getLoc(), "'" + op->getName().getStringRef() + "'",
+                 op->getDiscardableAttrs(), {});
   });
   return failure(walked.wasInterrupted());
 }
@@ -43,7 +70,7 @@ static StringRef getPlainName(SMRange range) {
   const char *start = range.Start.getPointer();
   StringRef name(start, range.End.getPointer() - start);
   bool isPlain = name.consume_front("%") && !name.empty() &&
-                 !llvm::isDigit(name.front()) &&
+                 !llvm::isDigit(name.front()) && !name.starts_with("__") &&
                  name.find_first_of("$.-#") == StringRef::npos;
   return isPlain ? name : "";
 }
@@ -123,7 +150,8 @@ static OwningOpRef<ModuleOp> parseAndCheck(MLIRContext &context,
       return nullptr;
     }
     recordNames(graph, state);
-    if (failed(fuse::checkGraph(graph)) || failed(checkPublic(graph)))
+    if (failed(fuse::checkGraph(graph)) || failed(checkPublic(graph)) ||
+        failed(checkAttributes(graph)))
       return nullptr;
     graph.setPublic();
   }

@@ -46,7 +46,9 @@ static json::Value toJson(const KernelSchedules &kernels) {
 static std::string identify(StringRef source) {
   source.consume_front(byteOrderMark);
   std::string words;
-  for (StringRef line : split(source, '\n'))
+  SmallVector<StringRef> lines;
+  SplitString(source, lines, "\r\n");
+  for (StringRef line : lines)
     copy_if(line.split("//").first, std::back_inserter(words),
             [](char letter) { return !isSpace(letter); });
   return utohexstr(xxh3_64bits(words), /*LowerCase=*/true, /*Width=*/16);

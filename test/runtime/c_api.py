@@ -1,5 +1,6 @@
 """tilefuse.h through ctypes, for machines that have the wheel but no C compiler."""
 
+import copy
 import ctypes as c
 import subprocess
 from pathlib import Path
@@ -31,8 +32,26 @@ class Tensor(c.Structure):
     )
 
 
+class Parameter(c.Structure):
+    _fields_ = (
+        ("name", c.c_char_p),
+        ("kind", c.c_int32),
+        ("code", c.c_uint8),
+        ("bits", c.c_uint8),
+        ("lanes", c.c_uint16),
+        ("rank", c.c_int32),
+        ("shape", c.POINTER(c.c_int64)),
+        ("role", c.c_int32),
+        ("origin", c.c_int32),
+    )
+
+
+class Content(c.Union):
+    _fields_ = (("tensor", c.POINTER(Tensor)), ("real", c.c_double))
+
+
 class Value(c.Structure):
-    _fields_ = (("kind", c.c_int32), ("tensor", c.POINTER(Tensor)))
+    _fields_ = (("kind", c.c_int32), ("content", Content))
 
 
 class Call(c.Structure):
@@ -59,8 +78,14 @@ def describe(tensor):
     return c.pointer(described)
 
 
+def make_value(argument):
+    if torch.is_tensor(argument):
+        return Value(1, Content(tensor=describe(argument)))
+    return Value(3, Content(real=argument))
+
+
 def make_call(arguments, results=(), workspace=None, stream=None):
-    values = array(Value, [Value(1, describe(tensor)) for tensor in arguments])
+    values = array(Value, [make_value(argument) for argument in arguments])
     outputs = array(c.POINTER(Tensor), [describe(tensor) for tensor in results])
     space = (None, 0) if workspace is None else (workspace.data_ptr(), workspace.numel())
     return Call(c.sizeof(Call), values, len(values), outputs, len(outputs), *space, stream)
@@ -76,6 +101,8 @@ class Library:
         self.native = c.CDLL(str(PACKAGE / f"lib/lib{name}.so.0"))
         self.native.tilefuse_last_error.restype = c.c_char_p
         self.native.tilefuse_function_at.restype = c.c_void_p
+        self.native.tilefuse_argument_at.restype = c.POINTER(Parameter)
+        self.native.tilefuse_result_at.restype = c.POINTER(Parameter)
         self.native.tilefuse_free_module.restype = None
 
     def check(self, name, *arguments):
@@ -116,3 +143,35 @@ class Function:
         size = c.c_size_t()
         self.library.check(query, self.handle, c.byref(call), c.byref(size))
         return size.value
+
+    def list(self, side):
+        """The parameters of the side "argument" or "result"."""
+        count, at = (
+            getattr(self.library.native, f"tilefuse_{side}_{it}") for it in ("count", "at")
+        )
+        return [at(self.handle, c.c_size_t(index))[0] for index in range(count(self.handle))]
+
+    def differentiate(self):
+        pair = copy.copy(self), copy.copy(self)
+        for half in pair:
+            half.handle = c.c_void_p()
+        self.library.check("differentiate", self.handle, None, *(c.byref(it.handle) for it in pair))
+        return pair
+
+    def run(self, arguments):
+        """Allocates the results and the workspace, launches, and waits."""
+        extents, device = array(c.c_int64, [0] * 64), arguments[0].device
+        call = make_call(arguments)
+        self.library.check("result_shapes", self.handle, c.byref(call), extents, c.c_size_t(64))
+        sizes, dtypes, results = iter(extents), {code: it for it, code in TYPES.items()}, []
+        for result in self.list("result"):
+            shape = [next(sizes) for _ in range(result.rank)]
+            results.append(
+                torch.empty(shape, dtype=dtypes[result.code, result.bits], device=device)
+            )
+        size = self.measure("workspace_size", make_call(arguments, results))
+        workspace = torch.empty(size, dtype=torch.uint8, device=device)
+        self.launch(make_call(arguments, results, workspace))
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return results

@@ -1,5 +1,6 @@
 #include "tools/tilefuse/Subject.h"
 
+#include "dialect/fuse/Graph.h"
 #include "runtime/launcher/GpuDevice.h"
 #include "tools/tilefuse/Files.h"
 #include "tools/tilefuse/GradientFlags.h"
@@ -94,6 +95,28 @@ static Expected<OwnedModule> compileModule(const MemoryBuffer &source) {
   return OwnedModule(module, tilefuse_free_module);
 }
 
+/// Flags and files tell tensors apart by name alone.
+static Error checkGradientNames(FuncOp graph, const GradientOptions &request) {
+  auto check = [&](const std::string &owner, auto getName,
+                   unsigned count) -> Error {
+    for (unsigned index = 0; index < count; ++index)
+      if (getName(graph, index) == getGradientName(owner))
+        return createStringError("the name '" + getGradientName(owner) +
+                                 "' is needed for the gradient of '" + owner +
+                                 "'; rename one of them in the graph");
+    return Error::success();
+  };
+  for (unsigned result : request.results)
+    if (Error error = check(fuse::getResultName(graph, result),
+                            fuse::getArgumentName, graph.getNumArguments()))
+      return error;
+  for (unsigned argument : request.arguments)
+    if (Error error = check(fuse::getArgumentName(graph, argument),
+                            fuse::getResultName, graph.getNumResults()))
+      return error;
+  return Error::success();
+}
+
 Expected<Subject> Subject::choose(const CommandLine &line) {
   if (Error error = checkGradientFlags(line))
     return error;
@@ -118,6 +141,8 @@ Expected<Subject> Subject::choose(const CommandLine &line) {
     return subject;
   if (Error error =
           chooseGradient(line, subject.graph).moveInto(subject.request))
+    return error;
+  if (Error error = checkGradientNames(subject.graph, subject.request))
     return error;
   if (Error error =
           derive(function, subject.request).moveInto(subject.functions))

@@ -27,7 +27,7 @@ _FUNCTION = (
 
 def _parse(source: str, name: str) -> tuple[list[str], str, list[str]]:
     """The names of the arguments, the ops, and the names of the results."""
-    source = re.sub(r"//.*", "", source)
+    source = re.sub(r"//.*", "", source.removeprefix("\ufeff").replace("\r", "\n"))
     for alias, meaning in reversed(_ALIAS.findall(source)):
         source = re.sub(rf"{re.escape(alias)}(?![\w.])", meaning, source)
     parts = re.search(_FUNCTION.format(name=name), source, re.DOTALL)

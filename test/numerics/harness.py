@@ -88,7 +88,8 @@ def guarding(device, values):
 
     def allocate(framework, like, shape, index):
         signature = framework.signature
-        name, dtype, *_ = ("workspace", "uint8") if index is None else signature.results[index]
+        result = None if index is None else signature.results[index]
+        name, dtype = (result.name, result.dtype) if result else ("workspace", "uint8")
         output = Output(torch.empty(shape, dtype=getattr(torch, dtype)), device)
         allocated.append((f"{signature.name}'s {name}", output))
         return output.tensor.detach()

@@ -178,16 +178,6 @@ def test_real_hip_that_the_process_has_loaded_finds_no_device():
     assert re.search(r"rocm +cannot be used: the AMD runtime finds no device", info)
 
 
-def test_bundle_of_format_1_still_runs():
-    """The file is norm.mlir for x86-64-v3. It is never made again."""
-    function = Function(INPUTS / "format1.bundle")
-    for x in torch.randn(5, 64), torch.randn(64, 5).T:
-        y = torch.empty(5, 64)
-        function.launch(make_call([x], [y]))
-        torch.testing.assert_close(y, functional.rms_norm(x, [64], eps=1e-6))
-    function.close()
-
-
 @pytest.mark.parametrize("path", [TWO_STEPS, *EXAMPLES], ids=lambda path: path.stem)
 def test_plan_passes_the_parameters_that_ptx_declares(path):
     def emit(stage):

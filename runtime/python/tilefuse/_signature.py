@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from ._errors import ArgumentError
 
@@ -22,8 +23,11 @@ _DLPACK_KINDS = {
 }
 
 
-class Parameter(NamedTuple):
-    """An argument or a result of a function."""
+@dataclass(frozen=True)
+class Parameter:
+    """An argument or a result of a function. It is no tuple, so that it can gain fields."""
+
+    __module__ = "tilefuse"
 
     name: str
     dtype: str

@@ -30,7 +30,8 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 def _check_tensors(signature: Signature, arguments: Sequence[Any]) -> None:
     first = signature.tensor_positions[0]
     for position in signature.tensor_positions:
-        tensor, (_, dtype, shape, _) = arguments[position], signature.arguments[position]
+        tensor, parameter = arguments[position], signature.arguments[position]
+        dtype, shape = parameter.dtype, parameter.shape
         assert shape is not None
         label = signature.argument_label(position)
         if tensor.dtype != getattr(torch, dtype):

@@ -1,7 +1,7 @@
 // The math library against the C library's long double functions.
 //
 // The test prints the largest error of each function, which is where the table
-// in docs/targets.md comes from.
+// in docs/numerics.md comes from.
 
 #include "test/codegen/TileProgram.h"
 

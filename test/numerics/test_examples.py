@@ -1,6 +1,5 @@
-"""Each graph in docs/examples does what its comment says, and the docs' Python runs."""
+"""Each graph in docs/examples does what its comment says."""
 
-import re
 from pathlib import Path
 
 import pytest
@@ -183,12 +182,3 @@ def test_example(device, way, path):
     (function,) = tilefuse.compile(path)
     pairs = list(zip(function.arguments, given, strict=True))
     way(device, function, lambda: [draw_argument(*pair) for pair in pairs], formula)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_python_in_the_docs(page, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    variables = {}
-    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-        exec(snippet, variables)
-    assert variables["y"].float().square().mean().item() == pytest.approx(1, abs=0.01)

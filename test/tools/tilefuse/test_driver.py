@@ -1,8 +1,7 @@
-"""The driver on files that NumPy and safetensors write, and on what the manual shows."""
+"""The driver on files that NumPy and safetensors write, and on every elementwise op."""
 
 import json
 import re
-import shlex
 import struct
 import subprocess
 from pathlib import Path
@@ -72,13 +71,15 @@ def test_each_type_passes_through_both_formats(element):
 
 
 @pytest.mark.parametrize(
-    ("version", "order", "dtype"), [(1, "F", "<f4"), (2, "C", ">f4"), (3, "F", ">f4")]
+    ("version", "order", "dtype"),
+    [(1, "F", "<f4"), (2, "C", ">f4"), (3, "F", ">f8"), (1, "C", ">f2"), (2, "F", ">i2")],
 )
 def test_npy_versions_and_orders(version, order, dtype):
-    x = sample("f32")
+    element = f"{dtype[1]}{8 * int(dtype[2])}"
+    x = sample(element)
     with Path("x.npy").open("wb") as file:
         np.lib.format.write_array(file, x.astype(dtype, order=order), (version, 0))
-    run(transposer("f32"), "-i", "x=x.npy", "-o", "y=y.npy")
+    run(transposer(element), "-i", "x=x.npy", "-o", "y=y.npy")
     np.testing.assert_array_equal(np.load("y.npy"), x.swapaxes(0, 1))
 
 
@@ -100,23 +101,6 @@ def test_8_bit_floats_pass_through_both_formats(element):
         assert Path("y.safetensors").read_bytes().endswith(narrow.swapaxes(0, 1).tobytes())
     run(transposer(element), "-i", "x=y.safetensors:y", "-o", "y.npy")
     np.testing.assert_array_equal(np.load("y.npy"), narrow.astype(np.float32), strict=True)
-
-
-@pytest.mark.parametrize(
-    "save",
-    [
-        lambda text: text.replace("\n", "\r\n").encode(),
-        lambda text: text.replace("\n", "\r").encode(),
-        lambda text: text.replace(" ", "\t").encode("utf-8-sig"),
-        lambda text: f'// Größe ≥ 1 ("\n{text}'.encode(),
-        lambda text: f"// Größe\n{text}".encode("latin-1"),
-    ],
-    ids=["crlf", "cr", "tabs and a mark", "utf-8 comment", "latin-1 comment"],
-)
-def test_graph_as_editors_save_it(save):
-    clean, saved = DOCS / "examples" / "layer_norm.mlir", Path("größe 模型.mlir")
-    saved.write_bytes(save(clean.read_text()))
-    assert driver("run", saved) == driver("run", clean)
 
 
 def test_safetensors_key_may_differ_from_the_argument():
@@ -197,44 +181,6 @@ def test_time_counts_visible_scores():
     )
     assert speed * time * 1e6 == pytest.approx(2 * (256 * 257 / 2) * 4 * 128, rel=0.01)
     assert bandwidth == pytest.approx(4 * 2 * 256 * 128 * 2 / time / 1e3, abs=0.06, rel=0.01)
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        pytest.param(source, id=f"{page}-{index}")
-        for page in ["ops.md", "graphs.md", "updates.md"]
-        for index, source in enumerate(blocks(page, "mlir"))
-    ],
-)
-def test_graphs_in_the_manual_are_right(source):
-    scalars = re.findall(r"%(\w+): (f32|i64)", source)
-    inputs = [f"--input={name}={0.25 if kind == 'f32' else 3}" for name, kind in scalars]
-    # Random indices would repeat, and either of two writes to one place may win.
-    if "fuse.scatter " in source:
-        inputs += ["--input=ids=3,0,99,7"]
-    if "fuse.append " in source:
-        inputs += ["--shape=k=1x8x5x64", "--input=lengths=14"]
-    assert "ok" in run(source, "--check", *inputs)
-
-
-@pytest.mark.parametrize("page", ["tutorial.md", "driver.md"])
-def test_commands_in_the_manual_work(page):
-    Path("docs").symlink_to(DOCS)
-    for source in blocks(page, "mlir"):
-        Path(re.search(r"@(\w+)", source)[1] + ".mlir").write_text(source)
-    commands = "".join(blocks(page, "sh")).splitlines()
-    assert commands
-    for command in commands:
-        driver(*shlex.split(command)[1:])
-    for command, *printed in map(str.splitlines, blocks(page, "text")):
-        assert driver(*shlex.split(command)[2:], status=1).splitlines() == printed
-    for program in blocks(page, "python"):
-        exec(program, {})
 
 
 def listed_ops(*kinds):

@@ -7,11 +7,16 @@
 #include "llvm/Support/raw_ostream.h"
 
 #include <mutex>
+#include <pthread.h>
 
 using namespace llvm;
 
 namespace tilefuse {
 namespace {
+
+/// Passes recurse along chains of ops, and a caller's thread may have little
+/// stack. Only the pages that are used take memory.
+constexpr size_t stackBytes = size_t{128} << 20;
 
 thread_local int catchers = 0;
 thread_local SmallVector<void (*)(), 4> actions;
@@ -27,9 +32,7 @@ void installHandlers() {
       [](void *, const char *, bool) { throw std::bad_alloc(); });
 }
 
-} // namespace
-
-Error catchFatalErrors(function_ref<void()> work) {
+Error catchOnThisThread(function_ref<void()> work) {
   static std::once_flag installed;
   std::call_once(installed, installHandlers);
   const size_t outerActions = actions.size();
@@ -53,6 +56,43 @@ Error catchFatalErrors(function_ref<void()> work) {
     return createStringError(Twine("internal error of the compiler: ") +
                              error.what());
   }
+}
+
+/// False if the process can have no such thread.
+bool runOnLargeStack(function_ref<void()> work) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, stackBytes);
+  auto start = [](void *given) -> void * {
+    (*static_cast<function_ref<void()> *>(given))();
+    return nullptr;
+  };
+  pthread_t thread{};
+  const bool started = pthread_create(&thread, &attributes, start, &work) == 0;
+  pthread_attr_destroy(&attributes);
+  if (started)
+    pthread_join(thread, nullptr);
+  return started;
+}
+
+} // namespace
+
+Error catchFatalErrors(function_ref<void()> work) {
+  std::optional<Error> error;
+  auto attempt = [&] {
+    try {
+      error = catchOnThisThread(work);
+    } catch (const std::bad_alloc &) {
+      // Not even the message fitted. It must not end the thread.
+      error.reset();
+    }
+  };
+  // An outer call has made the stack already.
+  if (catchers > 0 || !runOnLargeStack(attempt))
+    attempt();
+  if (!error)
+    throw std::bad_alloc();
+  return std::move(*error);
 }
 
 OnFatalError::OnFatalError(void (*action)()) { actions.push_back(action); }

@@ -11,6 +11,8 @@ namespace tilefuse {
 /// out. The latter has the code std::errc::not_enough_memory. LLVM's frames and
 /// the compiler's are then abandoned without their destructors, so whatever
 /// `work` was changing must be leaked, and never used again.
+///
+/// `work` gets a thread with a large stack, which has ended on return.
 llvm::Error catchFatalErrors(llvm::function_ref<void()> work);
 
 /// While it lives, names what must still be done if its frame is abandoned,

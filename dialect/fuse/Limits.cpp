@@ -36,6 +36,13 @@ public:
     // Their expressions nest without brackets.
     if (word == "affine_map" || word == "affine_set")
       return llvm::formatv("a graph has no use for an {0}", word);
+    // Each element of a literal would take all those bits.
+    if (const StringRef stem = word.rtrim("0123456789");
+        word.size() - stem.size() > 3 &&
+        llvm::is_contained({"i", "si", "ui"},
+                           stem.substr(stem.rfind('x') + 1)) &&
+        llvm::isAlnum(word.front()))
+      return "a graph has no use for integers of more than 64 bits";
     // The parser makes room for as many results as `%name#N` implies.
     if (uint64_t index = 0; word.starts_with("#") &&
                             llvm::to_integer(word.drop_front(), index, 10) &&
@@ -125,6 +132,9 @@ LogicalResult fuse::checkCounts(Block &parsed) {
         if (++ops > maxOps)
           return emitError(op->getLoc(), "the source has more than ")
                  << maxOps << " ops";
+        if (op->getNumOperands() > maxOperands)
+          return emitError(op->getLoc(), "the op has more than ")
+                 << maxOperands << " operands";
         if (auto graph = dyn_cast<func::FuncOp>(op);
             graph &&
             graph.getNumArguments() + graph.getNumResults() > maxOperands)

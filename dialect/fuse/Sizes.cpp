@@ -14,6 +14,21 @@ using namespace tilefuse::fuse;
 using Relation = SizeCondition::Kind;
 using SizeList = std::vector<Size>;
 
+/// Each op costs more than the last while it nests a formula further.
+constexpr int maxFormulaDepth = 32;
+
+/// A sum is only as deep as its deepest term.
+static bool isDeeperThan(Size size, int depth) {
+  for (; size.getKind() == Size::Kind::Add; size = size.getLhs())
+    if (isDeeperThan(size.getRhs(), depth))
+      return true;
+  if (size.getKind() == Size::Kind::Constant ||
+      size.getKind() == Size::Kind::Dimension)
+    return false;
+  return depth == 0 || isDeeperThan(size.getLhs(), depth - 1) ||
+         isDeeperThan(size.getRhs(), depth - 1);
+}
+
 StringRef SizeCondition::getRelation() const {
   switch (kind) {
   case Kind::Equal:
@@ -147,7 +162,9 @@ Size SizeInference::sizeOf(Value scalar) {
   if (std::optional<Size> size = result.getValue(scalar))
     return resolve(*size);
   fail("needs sizes computed from fuse.dim and constants with addi, subi, "
-       "muli, minsi, maxsi, or floordivsi or ceildivsi by a positive constant");
+       "muli, minsi, maxsi, or floordivsi or ceildivsi by a positive constant, "
+       "in a formula at most " +
+       Twine(maxFormulaDepth) + " deep");
   return 0;
 }
 
@@ -158,6 +175,10 @@ void SizeInference::define(Value tensor, SizeList shape) {
     requireEqual(size, declared);
     size = declared;
   }
+  for (const Size &size : shape)
+    if (isDeeperThan(size, maxFormulaDepth))
+      fail("has a size whose formula is more than " + Twine(maxFormulaDepth) +
+           " deep");
   if (Size::product(shape).isTooLarge())
     fail("has a size that is too large to compute");
   result.sizes[tensor] = std::move(shape);
@@ -182,7 +203,8 @@ std::optional<Size> SizeInference::evaluateScalar(Operation *op) const {
     return std::nullopt;
   std::optional<Size> lhs = result.getValue(op->getOperand(0));
   std::optional<Size> rhs = result.getValue(op->getOperand(1));
-  if (!lhs || !rhs)
+  if (!lhs || !rhs || isDeeperThan(*lhs, maxFormulaDepth - 1) ||
+      isDeeperThan(*rhs, maxFormulaDepth - 1))
     return std::nullopt;
 
   int64_t divisor = rhs->getConstant().value_or(0);

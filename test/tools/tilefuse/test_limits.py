@@ -1,5 +1,9 @@
 """Sources beyond the stated limits get a quick refusal, and those at the limits are read."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 import pytest
 import tilefuse
 
@@ -17,11 +21,26 @@ def aliases(count, definition):
     return "!t0 = f32\n" + "".join(lines) + graph()
 
 
+def joined(count):
+    names, types = ", ".join(["%x"] * count), ", ".join([TYPE] * count)
+    result = f"tensor<{4 * count}xf32>"
+    body = f"%y = fuse.concat {names} along 0 : {types} -> {result}"
+    return f"func.func @f(%x: {TYPE}) -> {result} {{\n{body}\nreturn %y : {result}\n}}"
+
+
+def chain(count, op, kind="tensor<?xf32>"):
+    """`op` has braces for its operand and its type."""
+    body = "".join(f"%v{at + 1} = {op.format(f'%v{at}', kind)}\n" for at in range(count))
+    return f"func.func @f(%v0: {kind}) -> {kind} {{\n{body}return %v{count} : {kind}\n}}"
+
+
 # Each makes a source of a size, and has the largest size that is allowed.
 LIMITS = {
     "but the limit is 8 MiB": (lambda size: graph().ljust(size), 8 << 20),
     "more than 10000 ops": (lambda size: graph(ops=size - 2), 10000),
     "more than 1000 arguments and results": (lambda size: graph(arguments=size - 1), 1000),
+    "more than 1000 operands": (joined, 1000),
+    "more than 32 deep": (lambda size: chain(size, "fuse.slice {0}[::2] : {1} -> {1}"), 32),
     "more than 1000 characters": (lambda size: graph(name="f" * (size - 1)), 1000),
     "nest more than 64 deep": (lambda size: f"#a = {'[' * size}{']' * size}\n{graph()}", 64),
     "!t9 stands for more than 1000": (lambda size: aliases(size, "tuple<{0}, {0}>"), 8),
@@ -45,9 +64,21 @@ def test_limit(message):
         (f"#a = {'9' * 2000} : i64\n", "more than 1000 characters"),
         (graph().replace("return %a0", "return %a0#4000000000"), "no op has a result #4000000000"),
         ("// a comment\r#a = " + "[" * 200_000 + "\n", "nest more than 64 deep"),
+        (f"#a = array<i16000000: {'1, ' * 100_000}1>\n", "integers of more than 64 bits"),
     ],
-    ids=["signs", "unbalanced", "digits", "result number", "after a carriage return"],
+    ids=["signs", "unbalanced", "digits", "result number", "after a carriage return", "bits"],
 )
 def test_text_that_would_exhaust_the_parser(source, message):
     with pytest.raises(tilefuse.CompileError, match=message):
         tilefuse.compile(source)
+
+
+def test_a_long_chain_compiles_on_a_thread_with_little_stack():
+    source, x = chain(2000, "arith.mulf {0}, {0} : {1}"), np.array([1, 0, -1], np.float32)
+    usual = threading.stack_size(64 << 10)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            y = pool.submit(lambda: tilefuse.compile(source).f(x)).result()
+    finally:
+        threading.stack_size(usual)
+    np.testing.assert_array_equal(y, [1, 0, 1])

@@ -13,8 +13,9 @@ import pytest
 import tilefuse
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
-from tools.benchmark.attention import Attention, attention_cases
-from tools.benchmark.norms import norm_cases
+from tools.benchmark.attention import attention_cases
+from tools.benchmark.norms import Norm, norm_cases
+from tools.benchmark.serving import serving_cases
 
 DRIVER = Path(tilefuse.__file__).absolute().parent / "bin" / "tilefuse"
 
@@ -45,11 +46,13 @@ CHIPS = [
     Chip("sm_89", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
 ]
 WIDE_LOAD = re.compile(r"global_load_(dwordx4|b128)|ld\.global\.v4\.u32|cp\.async\.cg.*, 16")
+# AMD's threads widen an fp8 cache as they load it, eight elements at a time.
+WIDENING_LOAD = re.compile(r"global_load_(dwordx2|b64)")
 NARROW_LOAD = re.compile(r"global_load_\w*(short|16)|ld\.global\.u16")
 # Row counts and lengths are run-time values, so cases that differ only in them are one.
 CASES = {
     (case.source(""), backward): case
-    for suite in (norm_cases, attention_cases)
+    for suite in (norm_cases, attention_cases, serving_cases)
     for backward in (False, True)
     for case in suite("cuda", backward)
 }.values()
@@ -132,7 +135,8 @@ def compile_kernels(case, chip, folder):
     function = "f_backward" if case.backward else "f"
     flags = ["--target", chip.name, "--function", function]
     if case.backward:
-        flags += ["--grad", *(["--wrt", "q,k,v"] if isinstance(case, Attention) else [])]
+        # A captured tensor gets no gradient in the benchmark.
+        flags += ["--grad", *(["--wrt", "q,k,v"] if "%captured" in case.source("") else [])]
 
     def compile_to(form, path, *more):
         return output(DRIVER, "compile", source, *flags, "--emit", form, "-o", path, *more)
@@ -164,12 +168,15 @@ def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path):
         assert kernel.shared_bytes <= chip.shared_bytes
         assert not any(NARROW_LOAD.search(text) for text, _ in kernel.code), kernel.name
 
-    main = [kernel for kernel in kernels if not re.search(r"_mask\d|_terms", kernel.name)]
+    main = [
+        kernel for kernel in kernels if not re.search(r"_mask\d|_terms|_order|_merge", kernel.name)
+    ]
     assert main
+    load = WIDENING_LOAD if case.family == "fp8-decoding" and not chip.is_nvidia else WIDE_LOAD
     for kernel in main:
-        wide = [in_loop for text, in_loop in kernel.code if WIDE_LOAD.search(text)]
+        wide = [in_loop for text, in_loop in kernel.code if load.search(text)]
         assert wide, kernel.name
-        if isinstance(case, Attention):
+        if not isinstance(case, Norm):
             products = [in_loop for text, in_loop in kernel.code if chip.matrix in text]
             assert any(wide), kernel.name
             assert len(products) >= 8

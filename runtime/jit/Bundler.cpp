@@ -7,6 +7,11 @@ namespace tilefuse {
 
 using namespace runtime;
 
+Code toCode(CompiledVariant compiled) {
+  return {std::move(compiled.plan), std::move(compiled.binary),
+          std::move(compiled.assembly)};
+}
+
 llvm::Expected<Code> compileCode(Compiler &compiler, size_t function,
                                  size_t variant, llvm::StringRef target) {
   auto compiled = target.consume_front(simulatedPrefix)
@@ -14,8 +19,7 @@ llvm::Expected<Code> compileCode(Compiler &compiler, size_t function,
                       : compiler.compile(function, variant, target);
   if (!compiled)
     return compiled.takeError();
-  return Code{std::move(compiled->plan), std::move(compiled->binary),
-              std::move(compiled->assembly)};
+  return toCode(std::move(*compiled));
 }
 
 llvm::Expected<std::string> buildBundle(Compiler &compiler,

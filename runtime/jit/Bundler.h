@@ -12,6 +12,9 @@
 namespace tilefuse {
 
 class Compiler;
+struct CompiledVariant;
+
+runtime::Code toCode(CompiledVariant compiled);
 
 /// What the launcher needs of one variant.
 llvm::Expected<runtime::Code> compileCode(Compiler &compiler, size_t function,

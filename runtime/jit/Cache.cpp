@@ -53,9 +53,6 @@ std::string readBuildId() {
   return id;
 }
 
-/// Without a build id, entries on disk could come from any other build.
-bool canUseDisk() { return !readBuildId().empty(); }
-
 /// Forgets its oldest entries when full. Modules keep what they have loaded.
 class MemoryCache {
 public:
@@ -99,6 +96,8 @@ MemoryCache &getMemoryCache() {
 }
 
 } // namespace
+
+bool canUseDisk() { return !readBuildId().empty(); }
 
 std::string makeCacheKey(std::initializer_list<std::string_view> parts) {
   llvm::BLAKE3 hash;

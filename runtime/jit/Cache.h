@@ -8,6 +8,9 @@
 
 namespace tilefuse::runtime {
 
+/// Without a build id, entries on disk could come from any other build.
+bool canUseDisk();
+
 /// A hash of `parts` and of this build of the compiler, in hexadecimal.
 std::string makeCacheKey(std::initializer_list<std::string_view> parts);
 

@@ -86,19 +86,22 @@ void makeRoom(uint64_t bytes, uint64_t limit) {
 
 } // namespace
 
-std::string getCacheDirectory() {
-  if (llvm::StringRef chosen = getVariable("TILEFUSE_CACHE_DIR");
-      !chosen.empty())
-    return chosen.str();
+std::string getUserDirectory(const char *variable, const char *inHome) {
   // The XDG specification says to ignore an empty or relative value.
-  llvm::SmallString<128> path(getVariable("XDG_CACHE_HOME"));
+  llvm::SmallString<128> path(getVariable(variable));
   if (!path.starts_with("/")) {
     if (!llvm::sys::path::home_directory(path) || path.empty())
       return "";
-    llvm::sys::path::append(path, ".cache");
+    llvm::sys::path::append(path, inHome);
   }
   llvm::sys::path::append(path, "tilefuse");
   return std::string(path);
+}
+
+std::string getCacheDirectory() {
+  const llvm::StringRef chosen = getVariable("TILEFUSE_CACHE_DIR");
+  return chosen.empty() ? getUserDirectory("XDG_CACHE_HOME", ".cache")
+                        : chosen.str();
 }
 
 uint64_t getCacheLimit() {

@@ -11,6 +11,10 @@
 
 namespace tilefuse {
 
+/// "tilefuse" in the folder that an XDG variable names, or else in the folder
+/// `inHome`. Empty if there is no home.
+std::string getUserDirectory(const char *variable, const char *inHome);
+
 /// TILEFUSE_CACHE_DIR, else "tilefuse" in the XDG cache folder. Empty if there
 /// is no such place, which turns the disk cache off.
 std::string getCacheDirectory();

@@ -1,15 +1,15 @@
 #include "runtime/jit/TuningFile.h"
 
+#include "runtime/jit/DiskCache.h"
 #include "runtime/jit/JsonDepth.h"
-#include "runtime/launcher/Bundle.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/Path.h"
 #include "llvm/Support/xxhash.h"
 
 #include <cstdlib>
+#include <mutex>
 
 using namespace llvm;
 
@@ -57,14 +57,28 @@ static std::string identify(StringRef source) {
 std::string TuningFile::getPath() {
   if (StringRef chosen = std::getenv("TILEFUSE_TUNING_FILE"); !chosen.empty())
     return chosen.str();
-  SmallString<128> path(StringRef(std::getenv("XDG_DATA_HOME")));
-  if (!path.starts_with("/")) {
-    if (!sys::path::home_directory(path) || path.empty())
-      return "";
-    sys::path::append(path, ".local", "share");
+  const std::string folder = getUserDirectory("XDG_DATA_HOME", ".local/share");
+  return folder.empty() ? "" : folder + "/tuning.json";
+}
+
+/// The JIT reads the file for each variant, and mostly finds the same text.
+static Expected<TuningFile> parseUnlessKnown(std::string text) {
+  struct Known {
+    std::mutex mutex;
+    std::string text;
+    TuningFile file;
+  };
+  // Never destroyed, since other threads may compile while the process exits.
+  static Known &known = *new Known;
+  const std::scoped_lock lock(known.mutex);
+  if (text.empty() || text != known.text) {
+    Expected<TuningFile> file = TuningFile::parse(text);
+    if (!file)
+      return file;
+    known.file = std::move(*file);
+    known.text = std::move(text);
   }
-  sys::path::append(path, "tilefuse", "tuning.json");
-  return std::string(path);
+  return known.file;
 }
 
 Expected<TuningFile> TuningFile::read(const std::string &path) {
@@ -73,7 +87,7 @@ Expected<TuningFile> TuningFile::read(const std::string &path) {
   runtime::Result<std::string> text = runtime::readFile(path);
   Expected<TuningFile> file =
       text.failed() ? createStringError(Twine(text.takeStatus().message()))
-                    : parse(*text);
+                    : parseUnlessKnown(std::move(*text));
   if (file)
     return file;
   return createStringError("cannot use the tuning file '" + path +

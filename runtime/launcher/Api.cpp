@@ -54,18 +54,6 @@ Status checkSizedStruct(const Struct *given, const char *name) {
   return {};
 }
 
-const Module *unwrap(const tilefuse_module *module) {
-  return reinterpret_cast<const Module *>(module);
-}
-
-const Function *unwrap(const tilefuse_function *function) {
-  return reinterpret_cast<const Function *>(function);
-}
-
-const tilefuse_function *wrap(const Function &function) {
-  return reinterpret_cast<const tilefuse_function *>(&function);
-}
-
 template <typename Create>
 tilefuse_status createModule(tilefuse_module **module, Create create) {
   return report([&] {

@@ -79,6 +79,12 @@ Function::getLoaded(size_t variant, Device &device) const {
   return load(variant, device);
 }
 
+void Function::forgetCode() const {
+  const std::scoped_lock lock(loading);
+  for (std::atomic<const LoadedVariant *> &list : loaded)
+    list = nullptr;
+}
+
 Result<Code> Function::chooseCode(size_t variant, const Device &device,
                                   Plan &plan) const {
   CodeSource &source = module.getSource();

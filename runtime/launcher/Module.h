@@ -48,6 +48,10 @@ public:
   Status prepare(const tilefuse_call &call) const;
   Status launch(const tilefuse_call &call) const;
 
+  /// Later calls ask the source again. What is loaded stays loaded, since
+  /// launches and captured graphs may still use it.
+  void forgetCode() const;
+
 private:
   struct LoadedVariant {
     Device *device = nullptr;
@@ -73,7 +77,7 @@ private:
   size_t position;
   Module &module;
 
-  /// A list for each variant. They only grow, so launches read without a lock.
+  /// A list for each variant. No entry is freed, so launches need no lock.
   mutable std::vector<std::atomic<const LoadedVariant *>> loaded;
   mutable std::mutex loading;
   mutable std::vector<std::unique_ptr<LoadedVariant>> owned;
@@ -114,6 +118,17 @@ private:
   /// Each holds one gradient that the source made on demand.
   std::vector<std::unique_ptr<Module>> derived;
 };
+
+// Between these objects and the C API's handles.
+inline const Module *unwrap(const tilefuse_module *module) {
+  return reinterpret_cast<const Module *>(module);
+}
+inline const Function *unwrap(const tilefuse_function *function) {
+  return reinterpret_cast<const Function *>(function);
+}
+inline const tilefuse_function *wrap(const Function &function) {
+  return reinterpret_cast<const tilefuse_function *>(&function);
+}
 
 /// Defined by the JIT in libtilefuse, and as a refusal in the launcher library.
 Result<std::unique_ptr<Module>> compileModule(std::string_view source,

@@ -1,4 +1,5 @@
 // The module tilefuse._native. Its interface is in tilefuse/_native.pyi.
+#include "runtime/jit/PythonEntries.h"
 #include "runtime/python/Call.h"
 #include "runtime/python/Sizes.h"
 
@@ -15,6 +16,9 @@ struct LoadedModule {
 } // namespace
 
 static constexpr char capsuleName[] = "tilefuse.module";
+
+/// Is told of each launch beforehand, unless it is null.
+static PyObject *observer = nullptr;
 
 static LoadedModule *unwrap(PyObject *capsule) {
   return static_cast<LoadedModule *>(
@@ -144,8 +148,45 @@ static PyObject *call(PyObject *, PyObject *const *given, Py_ssize_t count) {
     return nullptr;
   if (given[Launch] != Py_True)
     return call.prepare() ? results.release() : nullptr;
+  if (observer) [[unlikely]] {
+    const Object held(Py_NewRef(observer));
+    if (!Object(PyObject_CallFunctionObjArgs(held.get(), given[Module],
+                                             given[Index], given[Arguments],
+                                             nullptr)))
+      return nullptr;
+  }
   loaded->hasRunOnGpu |= !call.isOnCpu();
   return call.launch() ? results.release() : nullptr;
+}
+
+static PyObject *observe(PyObject *, PyObject *callback) {
+  PyObject *old = observer;
+  observer = callback == Py_None ? nullptr : Py_NewRef(callback);
+  return old ? old : Py_NewRef(Py_None);
+}
+
+static PyObject *reload(PyObject *, PyObject *capsule) {
+  const LoadedModule *loaded = unwrap(capsule);
+  if (!loaded)
+    return nullptr;
+  for (const tilefuse_function *function : loaded->functions)
+    tilefuse_python_reload(function);
+  return Py_NewRef(Py_None);
+}
+
+static PyObject *findTraces(PyObject *, PyObject *arguments) {
+  const char *key;
+  if (!PyArg_ParseTuple(arguments, "s", &key))
+    return nullptr;
+  return PyUnicode_FromString(tilefuse_python_find_traces(key));
+}
+
+static PyObject *keepTraces(PyObject *, PyObject *arguments) {
+  const char *key, *label, *text;
+  if (!PyArg_ParseTuple(arguments, "sss", &key, &label, &text))
+    return nullptr;
+  tilefuse_python_keep_traces(key, label, text);
+  return Py_NewRef(Py_None);
 }
 
 static PyObject *setThreadCount(PyObject *, PyObject *number) {
@@ -178,6 +219,10 @@ PyMODINIT_FUNC PyInit__native() {
       {"call",
        reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call)),
        METH_FASTCALL, nullptr},
+      {"observe", observe, METH_O, nullptr},
+      {"reload", reload, METH_O, nullptr},
+      {"find_traces", findTraces, METH_VARARGS, nullptr},
+      {"keep_traces", keepTraces, METH_VARARGS, nullptr},
       {"set_thread_count", setThreadCount, METH_O, nullptr},
       {"counters", readCounters, METH_NOARGS, nullptr},
       {"version", getVersion, METH_NOARGS, nullptr},

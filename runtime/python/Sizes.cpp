@@ -65,8 +65,7 @@ static PyObject *describeCheck(const Check &check) {
 }
 
 PyObject *describeSizes(const tilefuse_function *function) {
-  const Signature &signature =
-      reinterpret_cast<const Function *>(function)->getSignature();
+  const Signature &signature = unwrap(function)->getSignature();
   Object steps(makeTuple(signature.program.size(), [&](size_t index) {
     return describeStep(signature, signature.program.instructions[index]);
   }));

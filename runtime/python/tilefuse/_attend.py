@@ -12,7 +12,7 @@ from ._trace import markers
 from ._trace.program import Program
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_LARGEST_HEAD = 1024
+LARGEST_HEAD = 1024
 
 
 class Sequences(NamedTuple):
@@ -64,8 +64,8 @@ def _check_heads(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) ->
         need = "key and value must have the same batch, heads and length"
     elif query.shape[3] != key.shape[3]:
         need = "query and key must have the same dimension"
-    elif not (0 < query.shape[3] <= _LARGEST_HEAD and 0 < value.shape[3] <= _LARGEST_HEAD):
-        need = f"the dimensions must be from 1 to {_LARGEST_HEAD}"
+    elif not (0 < query.shape[3] <= LARGEST_HEAD and 0 < value.shape[3] <= LARGEST_HEAD):
+        need = f"the dimensions must be from 1 to {LARGEST_HEAD}"
     elif not enable_gqa and query.shape[1] != key.shape[1]:
         need = "the numbers of heads must be equal, unless enable_gqa is set"
     else:
@@ -152,6 +152,10 @@ def without_lengths(function: Callable[..., Any] | None) -> Callable[..., Any] |
     return None if function is None else lambda *arguments: function(*arguments[:-2])
 
 
+def is_token_major(heads: Tensor) -> bool:
+    return heads.stride(1) < heads.stride(2)
+
+
 def run_in_own_layout(program: Program, heads: tuple[Tensor, ...], *options: Any) -> Any:
     """Gives the output and the gradients the query's order in memory, as PyTorch does.
 
@@ -161,7 +165,7 @@ def run_in_own_layout(program: Program, heads: tuple[Tensor, ...], *options: Any
         if not isinstance(tensor, Tensor):
             raise ArgumentError(f"attention: expected a torch.Tensor, got {type(tensor)}")
     query, key, value = heads
-    if query.ndim == key.ndim == value.ndim == 4 and query.stride(1) < query.stride(2):
+    if query.ndim == key.ndim == value.ndim == 4 and is_token_major(query):
         output, *others = program(*[tensor.transpose(1, 2) for tensor in heads], True, *options)
         return output.transpose(1, 2), *others
     return program(query, key, value, False, *options)

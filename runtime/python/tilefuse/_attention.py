@@ -18,6 +18,7 @@ from ._attend import (
 )
 from ._cache import KVCache, Stored, append, note_problems
 from ._errors import ArgumentError
+from ._plain_attention import try_attention
 from ._trace import markers
 from ._trace.program import Program
 from ._trace.tape import RegionFunction
@@ -141,12 +142,18 @@ def attention(
     those were valid. With a `cache`, the key and value are appended to it, and the queries see all
     that it holds.
     """
+    scale, dropout = scale_or_none(scale), dropout_or_none(dropout_p)
+    extras = score_mod, mask_mod, sinks, query_offsets, key_offsets, status, cache
+    if not return_lse and all(extra is None for extra in extras):
+        plain = try_attention(_ATTENTION.name, (q, k, v), False, scale, dropout, bool(enable_gqa))
+        if plain is not None:
+            return plain
     options: list[Any] = [
         None if score_mod is None else RegionFunction(score_mod, q, True),
         None if mask_mod is None else RegionFunction(mask_mod, q, False),
-        scale_or_none(scale),
+        scale,
         sinks,
-        dropout_or_none(dropout_p),
+        dropout,
         bool(enable_gqa),
         bool(return_lse),
     ]

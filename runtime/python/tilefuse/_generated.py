@@ -10,7 +10,6 @@ from torch.compiler import is_dynamo_compiling
 from ._errors import ArgumentError
 from ._function import Description, Function
 from ._module import compile
-from ._ops import record
 
 _Key = ParamSpec("_Key")
 _Callable = TypeVar("_Callable", bound=Callable[..., Any])
@@ -70,6 +69,8 @@ def generated(build: Callable[_Key, str | Function]) -> Callable[_Key, Callable[
 
     def get(*key: Any) -> Callable[..., Any]:
         if is_dynamo_compiling():
+            from ._ops import record
+
             return functools.partial(record, describe(*key))
         return make(*key)
 

@@ -17,6 +17,7 @@ from ._attend import (
     swap,
 )
 from ._errors import ArgumentError
+from ._plain_attention import try_attention
 from ._trace.program import Program
 
 
@@ -138,17 +139,16 @@ def scaled_dot_product_attention(
         if (bias.seq_len_q, bias.seq_len_kv) != (query.shape[-2], key.shape[-2]):
             raise ArgumentError("attention: the causal bias was made for other lengths")
         attn_mask, is_causal, is_from_end = None, True, bias.variant.name == "LOWER_RIGHT"
+    heads, is_causal, enable_gqa = (query, key, value), bool(is_causal), bool(enable_gqa)
+    dropout, scale = dropout_or_none(dropout_p), scale_or_none(scale)
     if attn_mask is not None:
         stretched = stretched_axes(attn_mask, (*query.shape[:-1], *key.shape[-2:-1]))
-    output: Tensor = run_in_own_layout(
-        _SCALED_DOT_PRODUCT,
-        (query, key, value),
-        attn_mask,
-        stretched,
-        dropout_or_none(dropout_p),
-        bool(is_causal),
-        is_from_end,
-        scale_or_none(scale),
-        bool(enable_gqa),
-    )[0]
+    elif not is_from_end:
+        plain = try_attention(
+            _SCALED_DOT_PRODUCT.name, heads, is_causal, scale, dropout, enable_gqa
+        )
+        if plain is not None:
+            return plain
+    options = attn_mask, stretched, dropout, is_causal, is_from_end, scale, enable_gqa
+    output: Tensor = run_in_own_layout(_SCALED_DOT_PRODUCT, heads, *options)[0]
     return output

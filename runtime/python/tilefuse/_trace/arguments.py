@@ -3,7 +3,8 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +14,30 @@ from .tape import RegionFunction, Tape
 _CONSTANTS = {type(None), bool, str, torch.dtype, torch.device, torch.SymBool}
 # Positions are 32 bits wide, and a wider number must be known to compare rightly with them.
 _LARGEST_VARYING = (1 << 31) - 1
+
+
+class Passing(IntEnum):
+    """How a graph's argument is made from one of the call's tensors or numbers."""
+
+    AS_IS = auto()
+    # Sizes cannot depend on a scalar, so the number is the length of an empty tensor.
+    AS_LENGTH = auto()
+    SEED = auto()
+
+
+class Example(NamedTuple):
+    """A tensor or a number of a call."""
+
+    name: str
+    numbers: tuple[Any, ...]
+    """A tensor's sizes, or the number itself."""
+    symbols: tuple[int | None, ...]
+    """For each of those, None if the trace may assume it. Else the place, among all examples'
+    numbers, of the first that is known to be equal."""
+    dtype: torch.dtype | None = None
+    device: torch.device | None = None
+    captured: int | None = None
+    """The `id` of the real tensor, if the function finds it by itself."""
 
 
 def _is_leaf(value: Any) -> bool:

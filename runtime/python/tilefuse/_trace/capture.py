@@ -6,7 +6,7 @@ import operator
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._dynamo.source import ConstantSource
@@ -22,6 +22,7 @@ from torch.utils._sympy.printers import PythonPrinter
 
 from .._errors import CompileError
 from . import decompositions, markers
+from .arguments import Example
 from .origin import current_line
 from .substitutes import SUBSTITUTES
 
@@ -31,21 +32,7 @@ _READS_VALUES = (
     torch._subclasses.fake_tensor.DynamicOutputShapeException,
 )
 _local = threading.local()
-
-
-class Example(NamedTuple):
-    """A tensor or a number of a call."""
-
-    name: str
-    numbers: tuple[Any, ...]
-    """A tensor's sizes, or the number itself."""
-    symbols: tuple[int | None, ...]
-    """For each of those, None if the trace may assume it. Else the place, among all examples'
-    numbers, of the first that is known to be equal."""
-    dtype: torch.dtype | None = None
-    device: torch.device | None = None
-    captured: int | None = None
-    """The `id` of the real tensor, if the function finds it by itself."""
+markers.register_fakes()
 
 
 @contextlib.contextmanager
@@ -259,13 +246,11 @@ class Trace:
         """The same values, by their symbols instead of their places."""
         return {symbol: numbers[at] for symbol, at in self._places.items() if at in numbers}
 
-    def condition(self) -> Callable[[Sequence[Any]], bool]:
-        """Tells from the numbers of a call whether it would give the same trace."""
+    def condition(self) -> str:
+        """Python that tells from a call's numbers, `n`, whether it would give the same trace."""
         printer = _GuardPrinter(self._places)
         guards = [f"({printer.doprint(guard.expr)})" for guard in self._shapes.guards]
-        source = " and ".join(dict.fromkeys([*self._conditions, *guards, "True"]))
-        holds: Callable[..., bool] = eval(f"lambda n: {source}", {**symbolic_shapes.SYMPY_INTERP})
-        return holds
+        return " and ".join(dict.fromkeys([*self._conditions, *guards, "True"]))
 
 
 def _was_written(tensor: Any) -> bool:

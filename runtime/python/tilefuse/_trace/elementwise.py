@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import torch
 
-from .text import Block, Operand, Unsupported, Value, fits
+from .origin import Unsupported
+from .text import Block, Operand, Value, fits
 
 # Takes a block, the type to which PyTorch promotes the operands, and the op's arguments.
 Rule: TypeAlias = Callable[..., Value]

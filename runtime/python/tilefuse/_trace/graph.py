@@ -5,23 +5,14 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import sympy  # type: ignore[import-untyped]
 import torch
 
 from . import elementwise
+from .arguments import Passing
 from .text import Block, Shape, Size, Value
-
-
-class Passing(Enum):
-    """How a graph's argument is made from one of the call's tensors or numbers."""
-
-    AS_IS = auto()
-    # Sizes cannot depend on a scalar, so the number is the length of an empty tensor.
-    AS_LENGTH = auto()
-    SEED = auto()
 
 
 class Input(NamedTuple):

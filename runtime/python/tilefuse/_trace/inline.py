@@ -13,7 +13,8 @@ from torch.fx import Node
 from .._generated import tensor_type
 from .._ops import _find_function, _join
 from .._signature import Parameter
-from .text import Unsupported, Value
+from .origin import Unsupported
+from .text import Value
 
 if TYPE_CHECKING:
     from .translate import Translator

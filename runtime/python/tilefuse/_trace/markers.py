@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 _library = torch.library.Library("tilefuse_trace", "DEF")
+_fakes: dict[str, Callable[..., Any]] = {}
+_lock = threading.Lock()
 
 
 def _marker(schema: str) -> Callable[[Callable[..., Any]], Any]:
@@ -19,10 +21,18 @@ def _marker(schema: str) -> Callable[[Callable[..., Any]], Any]:
     def define(describe: Callable[..., Any]) -> Any:
         name = describe.__name__
         _library.define(name + schema)
-        torch.library.register_fake(f"tilefuse_trace::{name}", describe, lib=_library)
+        _fakes[name] = describe
         return getattr(torch.ops.tilefuse_trace, name).default
 
     return define
+
+
+def register_fakes() -> None:
+    """Comes before any trace. It takes milliseconds, which a call that traces nothing is spared."""
+    with _lock:
+        while _fakes:
+            name, describe = _fakes.popitem()
+            torch.library.register_fake(f"tilefuse_trace::{name}", describe, lib=_library)
 
 
 def score_type(dtype: torch.dtype) -> torch.dtype:

@@ -12,7 +12,11 @@ import torch
 from torch.fx import Node
 
 from .._errors import ArgumentError, CompileError
-from .text import Unsupported
+
+
+class Unsupported(Exception):
+    """Raised by a rule, with the reason. The translator adds the op and its source line."""
+
 
 _LIBRARIES = tuple(
     f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parents[1])

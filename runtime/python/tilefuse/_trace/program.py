@@ -16,7 +16,8 @@ from .arguments import Arguments
 from .state import StateReader
 
 if TYPE_CHECKING:
-    from .case import Case, Family
+    from .case import Case
+    from .family import Family
 
 _MOST_FAMILIES = 1024
 
@@ -79,12 +80,12 @@ class Program:
         key = (*arguments.key, modes)
         family = self._families.get(key)
         if family is None:
-            # This imports Dynamo, which takes seconds.
-            from .case import Family
+            # That module imports this one, by way of `_attend`.
+            from .family import Family
 
             if len(self._families) == _MOST_FAMILIES:
                 self._families.clear()
-            family = self._families[key] = Family(self, autocast or ())
+            family = self._families[key] = Family(self, key, autocast or ())
         for case in family.cases:
             if case.holds(arguments.numbers):
                 return case, arguments.leaves
@@ -96,6 +97,7 @@ def _introduce_to_dynamo() -> None:
     """Only the handler of `wrap` allows arguments to share memory, as parts of one QKV do."""
     from torch._dynamo.variables import higher_order_ops as handlers
 
+    markers.register_fakes()
     for operator in (_FUSED, _FUSED_AT_ANY_WIDTH):
         handlers._hop_name_to_variable_class[operator.__name__] = handlers.WrapHigherOrderVariable
 

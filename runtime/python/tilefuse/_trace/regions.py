@@ -9,8 +9,8 @@ import torch
 from torch.fx import Node
 
 from . import elementwise, markers
-from .origin import blame, op_name
-from .text import Block, Operand, Unsupported, Value
+from .origin import Unsupported, blame, op_name
+from .text import Block, Operand, Value
 
 if TYPE_CHECKING:
     from .translate import Translator

@@ -110,6 +110,7 @@ class Tape:
 
     def example(self, index: int) -> Any:
         """A fake tensor like the one that a term stands for."""
+        markers.register_fakes()
         with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True) as mode:
             leaves = [mode.from_tensor(x) if isinstance(x, Tensor) else x for x in self.leaves]
             arguments = [torch.empty((), dtype=x, device=self.query.device) for x in self.types]

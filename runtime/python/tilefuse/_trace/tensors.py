@@ -11,7 +11,8 @@ from torch.fx import Node
 
 from . import elementwise
 from .markers import score_type
-from .text import Block, Shape, Size, Unsupported, Value
+from .origin import Unsupported
+from .text import Block, Shape, Size, Value
 
 if TYPE_CHECKING:
     from .translate import Translator

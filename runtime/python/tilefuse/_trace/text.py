@@ -49,10 +49,6 @@ class Value:
 Operand: TypeAlias = Value | Number
 
 
-class Unsupported(Exception):
-    """Raised by a rule, with the reason. The translator adds the op and its source line."""
-
-
 def fits(number: int, dtype: torch.dtype) -> bool:
     return torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max
 

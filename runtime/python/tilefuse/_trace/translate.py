@@ -11,9 +11,10 @@ from torch.fx.node import map_arg
 from .._errors import ArgumentError, CompileError
 from .._generated import element_type
 from . import elementwise, inline, regions, serving, tensors
-from .graph import Graph, Input, NeedsConstant, Passing, plain
-from .origin import blame, op_name
-from .text import Block, Shape, Unsupported, Value
+from .arguments import Passing
+from .graph import Graph, Input, NeedsConstant, plain
+from .origin import Unsupported, blame, op_name
+from .text import Block, Shape, Value
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _TENSOR_RULES: dict[str, tensors.Rule] = {

@@ -1,0 +1,23 @@
+// What libtilefuse exports for the Python package alone, which is shipped with
+// it. This is not part of the C API.
+#ifndef TILEFUSE_RUNTIME_JIT_PYTHONENTRIES_H
+#define TILEFUSE_RUNTIME_JIT_PYTHONENTRIES_H
+
+#include "runtime/tilefuse.h"
+
+extern "C" {
+
+/// The text that the cache holds under `key`, or an empty one. Valid until this
+/// thread's next call.
+TILEFUSE_API const char *tilefuse_python_find_traces(const char *key);
+
+/// `label` is what `tilefuse cache` shows.
+TILEFUSE_API void tilefuse_python_keep_traces(const char *key,
+                                              const char *label,
+                                              const char *text);
+
+/// Makes the next launch ask for code again, and so read the tuning file.
+TILEFUSE_API void tilefuse_python_reload(const tilefuse_function *function);
+}
+
+#endif // TILEFUSE_RUNTIME_JIT_PYTHONENTRIES_H

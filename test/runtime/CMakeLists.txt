@@ -64,9 +64,14 @@ add_test(NAME package COMMAND ${CMAKE_COMMAND}
   -DNM=${CMAKE_NM} -DREADELF=${CMAKE_READELF}
   -P ${CMAKE_CURRENT_SOURCE_DIR}/PackageTest.cmake)
 
-# Only so that clang-tidy and editors know how the examples compile.
+# Only so that clang-tidy and editors know how the examples and the benchmark compile.
 add_library(tilefuse-c-example OBJECT EXCLUDE_FROM_ALL
   ${PROJECT_SOURCE_DIR}/docs/examples/c/decode.cpp
   ${PROJECT_SOURCE_DIR}/docs/examples/c/main.c ${PROJECT_SOURCE_DIR}/docs/examples/c/train.c)
 target_include_directories(tilefuse-c-example
   PRIVATE ${PROJECT_SOURCE_DIR}/runtime ${DLPACK_INCLUDE_DIR})
+add_library(tilefuse-benchmark-launch OBJECT EXCLUDE_FROM_ALL
+  ${PROJECT_SOURCE_DIR}/tools/benchmark/latency/launch.c)
+target_include_directories(tilefuse-benchmark-launch SYSTEM PRIVATE ${PROJECT_SOURCE_DIR}/runtime
+  ${DLPACK_INCLUDE_DIR} $<$<BOOL:${CUDA_INCLUDE_DIR}>:${CUDA_INCLUDE_DIR}>
+  ${Python_SITEARCH}/nvidia/cu13/include)

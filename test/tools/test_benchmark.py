@@ -78,3 +78,13 @@ print(*{tilefuse.compile(case.source("")).f.name for case in cases})
 """
     process = run("-c", script)
     assert process.stdout == "f\n", process.stderr
+
+
+def test_first_calls(tmp_path):
+    report = tmp_path / "report.json"
+    options = ["--case", "call: rms_norm", "--turns", "1", "--json", report]
+    process = run("-m", "tools.benchmark.latency", *options)
+    assert process.returncode == 0, process.stderr
+    empty, warm = json.loads(report.read_text())["cases"]
+    assert (empty["suite"], warm["suite"]) == ("first-call-empty", "first-call-warm")
+    assert f" {warm['contenders']['tilefuse']['figure']:.1f} |" in process.stdout

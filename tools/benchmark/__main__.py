@@ -4,7 +4,6 @@ Exits with 1 if tilefuse's default schedule failed a case.
 """
 
 import argparse
-import json
 import re
 import sys
 from pathlib import Path
@@ -82,8 +81,7 @@ def main() -> int:
         else:
             setup["CPU threads"] = str(torch.get_num_threads())
         if options.json:
-            document = {**setup, "cases": [report.as_json(*entry) for entry in measured]}
-            options.json.write_text(json.dumps(document, indent=1))
+            report.save(options.json, setup, [report.as_json(*entry) for entry in measured])
         if all(other.suite != case.suite for other in supervisor.pending):
             suite = [entry for entry in measured if entry[0].suite == case.suite]
             print(*report.table(suite, settings), "", sep="\n", flush=True)

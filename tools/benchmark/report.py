@@ -1,10 +1,15 @@
 """Markdown tables and JSON of the outcomes."""
 
 import dataclasses
+import json
 import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
+
+import tilefuse
+import torch
 
 from .case import Case
 from .measure import OURS, Measured, Outcome, Outcomes, Settings
@@ -31,6 +36,11 @@ def _ratio(value: float | None) -> str:
     return f"{value:.3f}" if value else "-"
 
 
+def markdown(rows: Sequence[Sequence[str]]) -> list[str]:
+    """The first row is the header."""
+    return [f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]]
+
+
 def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
     """The lines for one suite. A ratio above 1 means that tilefuse is faster."""
     first = measured[0][0]
@@ -42,7 +52,7 @@ def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
     header = [f"{first.suite}, {first.unit}", OURS, *peers]
     header += [f"{labels.get(ours, OURS)} / {peer}" for ours, peer in pairs]
 
-    rows = [header, ["---"] * len(header)]
+    rows = [header]
     for case, outcomes in measured:
         figures = [_figure(case, outcomes[name]) for name in [OURS, *peers]]
         rows.append([case.name, *figures, *(_ratio(_speedup(outcomes, *pair)) for pair in pairs)])
@@ -53,7 +63,7 @@ def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
         for title, combine in SUMMARIES.items():
             ratios = [_ratio(combine(column) if all(column) else None) for column in columns]
             rows.append([title, *[""] * (1 + len(peers)), *ratios])
-    yield from (f"| {' | '.join(row)} |" for row in rows)
+    yield from markdown(rows)
 
     yield ""
     yield from (f"- {label}: {schedule}" for schedule, label in labels.items())
@@ -65,6 +75,18 @@ def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
     for (name, failure), cases in failures.items():
         others = f" and {len(cases) - 1} more" if len(cases) > 1 else ""
         yield f"- {name} failed on {cases[0]}{others}: {failure}"
+
+
+def describe_setup(device: str) -> dict[str, str]:
+    """This opens the GPU, after which the process must not fork."""
+    setup = {"tilefuse": tilefuse.__version__, "torch": str(torch.__version__)}
+    if device == "cuda":
+        return {**setup, "GPU": torch.cuda.get_device_name()}
+    return {**setup, "CPU threads": str(torch.get_num_threads())}
+
+
+def save(path: Path, setup: dict[str, str], cases: Sequence[dict[str, Any]]) -> None:
+    path.write_text(json.dumps({**setup, "cases": cases}, indent=1))
 
 
 def as_json(case: Case, outcomes: Outcomes) -> dict[str, Any]:

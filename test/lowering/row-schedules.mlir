@@ -19,6 +19,15 @@ func.func @narrow(%x: tensor<?x128xbf16>) -> tensor<?x128xbf16> {
   return %y : tensor<?x128xbf16>
 }
 
+// Pairs make up rows, and a CPU's vectors run across them.
+// ALL-LABEL: func @pairs
+// GPU: tile.store {{.*}} : tensor<{{[0-9]+}}x64x2xf32>
+// HOST: tile.store {{.*}} : tensor<{{[0-9]+}}x2x64xf32>
+func.func @pairs(%x: tensor<?x64x2xf32>) -> tensor<?x64x2xf32> {
+  %y = arith.negf %x : tensor<?x64x2xf32>
+  return %y : tensor<?x64x2xf32>
+}
+
 // Few rows make a shorter tile, but as many threads share a row.
 // ALL-LABEL: func @few_rows
 // HOPPER: <rows = 4, columns = 128, vector = 8, warps = 1, row_threads = 8, cluster = 1>

@@ -67,7 +67,9 @@ def test_many_sequences(device, way):
     Ragged(lengths, lengths, "packed", heads=1, key_heads=1, dim=16).check(device, way)
 
 
-def test_grid_limits(device, way):
+def test_grid_limits(device, way, request):
+    if request.node.get_closest_marker("simulated"):
+        pytest.skip("sorting this many sequences takes the simulator minutes")
     count = 65537
     case = Ragged([2], [2], "packed", "plain", dim=8)
     offsets = torch.arange(count + 1, dtype=torch.int32) * 2

@@ -97,12 +97,18 @@ private:
       size_t first, last;
     };
     llvm::MapVector<Value, Lifetime> buffers;
-    for (size_t index = 0; index < kernels.size(); ++index)
-      for (Value capture : tile::KernelOp(kernels[index]).getCaptures())
+    // The earliest kernel that may still run beside this one.
+    size_t running = 0;
+    for (size_t index = 0; index < kernels.size(); ++index) {
+      tile::KernelOp kernel = kernels[index];
+      if (kernel.getSchedule().getValue().early != 1)
+        running = index;
+      for (Value capture : kernel.getCaptures())
         if (Value storage = getStorage(capture);
             storage.getDefiningOp<tile::WorkspaceOp>())
-          buffers.try_emplace(storage, Lifetime{index, index})
+          buffers.try_emplace(storage, Lifetime{running, index})
               .first->second.last = index;
+    }
 
     struct Slot {
       size_t lastUse;
@@ -312,6 +318,7 @@ private:
                         {"threads", kernel.getThreads()},
                         {"cluster", kernel.getCluster()},
                         {"shared_bytes", kernel.getSharedBytes()},
+                        {"starts_early", kernel.getSchedule().getValue().early == 1},
                         {"parameters", std::move(parameters)}};
   }
 

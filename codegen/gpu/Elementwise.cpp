@@ -2,7 +2,9 @@
 
 #include "codegen/gpu/Thread.h"
 
+#include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/PatternMatch.h"
+#include "llvm/Support/KnownBits.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <numeric>
@@ -41,6 +43,24 @@ static llvm::Value *addIndices(llvm::IRBuilder<> &b, llvm::Value *lhs,
   auto opcode = subtracts ? llvm::Instruction::Sub : llvm::Instruction::Add;
   return b.CreateAdd(b.CreateBinOp(opcode, lhs, rhs),
                      b.CreateBinOp(opcode, lhsConstant, rhsConstant));
+}
+
+/// The same for a mask, if adding the constant carries into no bit at which the
+/// mask changes. Null otherwise.
+static llvm::Value *maskIndex(llvm::IRBuilder<> &b, llvm::Value *index,
+                              llvm::Value *bits) {
+  using namespace llvm::PatternMatch;
+  llvm::Value *variable = nullptr;
+  const llvm::APInt *constant = nullptr, *mask = nullptr;
+  if (!match(index, m_Add(m_Value(variable), m_APInt(constant))) ||
+      !match(bits, m_APInt(mask)))
+    return nullptr;
+  llvm::KnownBits known = llvm::computeKnownBits(
+      variable, b.GetInsertBlock()->getModule()->getDataLayout());
+  if ((known.getMaxValue() & *constant).countr_zero() <
+      mask->getBitWidth() - mask->getNumSignBits())
+    return nullptr;
+  return b.CreateAdd(b.CreateAnd(variable, bits), b.getInt(*constant & *mask));
 }
 
 /// A bf16 is the top half of an f32, so each of a pair takes one instruction.
@@ -104,10 +124,13 @@ LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
         value = t.b.CreateInsertElement(value, all[reg + part], part);
       operands.push_back(value);
     }
-    llvm::Value *result =
-        count > 1 && isa<arith::AddIOp, arith::SubIOp>(op)
-            ? addIndices(t.b, operands[0], operands[1], isa<arith::SubIOp>(op))
-            : t.scalars.emit(op, operands);
+    llvm::Value *result = nullptr;
+    if (count > 1 && isa<arith::AddIOp, arith::SubIOp>(op))
+      result = addIndices(t.b, operands[0], operands[1], isa<arith::SubIOp>(op));
+    else if (count > 1 && isa<arith::AndIOp>(op))
+      result = maskIndex(t.b, operands[0], operands[1]);
+    if (!result)
+      result = t.scalars.emit(op, operands);
     if (!result)
       return failure();
     for (int64_t part = 0; part < step; ++part)

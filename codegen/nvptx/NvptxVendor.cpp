@@ -18,6 +18,17 @@ std::string accessSuffix(int64_t bytes) {
                    : ".u" + std::to_string(8 * bytes);
 }
 
+bool startsEarly(tile::KernelOp kernel) {
+  return kernel.getSchedule().getValue().early == 1;
+}
+
+bool nextStartsEarly(mlir::Operation *op) {
+  while ((op = op->getNextNode()))
+    if (auto next = dyn_cast<tile::KernelOp>(op))
+      return startsEarly(next);
+  return false;
+}
+
 class NvptxVendor final : public Vendor {
 public:
   using Vendor::Vendor;
@@ -142,11 +153,16 @@ public:
       if (isa<tile::DescriptorType>(capture.getType()))
         emitPtx(builder, "@$0 prefetch.tensormap [$1];",
                 {builder.CreateIsNull(thread.index), thread.scalar(capture)});
+    if (nextStartsEarly(thread.kernel))
+      emitPtx(builder, "griddepcontrol.launch_dependents;");
   }
 
   void end(Thread &thread) override {
     if (tile::contains<tile::SendOp>(thread.kernel))
       finishSends(thread);
+    // Later work waits only for this kernel, which so must not end first.
+    if (startsEarly(thread.kernel))
+      emitPtx(builder, "griddepcontrol.wait;");
   }
 
   void publishShared() override {

@@ -109,7 +109,7 @@ Chip nvidia(StringLiteral name, int64_t sharedKiB, int64_t cacheMiB,
 
 Chip hopper() {
   Chip chip = nvidia("sm_90a", 228, 50, /*maxCluster=*/8);
-  chip.hasBulkCopy = true;
+  chip.hasBulkCopy = chip.hasEarlyStart = true;
   chip.teamMatrix = wgmma();
   return chip;
 }

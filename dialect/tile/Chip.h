@@ -77,6 +77,8 @@ struct Chip {
   bool hasBulkCopy = false;
   /// Whether a thread can copy to shared memory without waiting for the data.
   bool hasAsyncCopy = false;
+  /// Whether a kernel can start before the one before it has ended.
+  bool hasEarlyStart = false;
   /// Whether one instruction rounds two floats to bf16, or multiplies two bf16.
   bool roundsToBFloat = false, multipliesBFloat = false;
   const MatrixInstruction *teamMatrix = nullptr, *warpMatrix = nullptr;

@@ -25,6 +25,8 @@ ArrayRef<Schedule::FieldInfo> Schedule::fields() {
       {"synchronous", &Schedule::synchronous, 0, 1},
       {"copy", &Schedule::copy, Schedule::ThroughRegisters, Schedule::ByEngine},
       {"held", &Schedule::held, 0, 2},
+      {"section", &Schedule::section, 0, 64},
+      {"early", &Schedule::early, 0, 1},
   };
   return table;
 }

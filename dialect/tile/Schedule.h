@@ -53,6 +53,11 @@ struct Schedule {
   Field copy;
   /// How many of the left operands that are loaded stay in registers.
   Field held;
+  /// The sixty-fourths of the cache for what neighbouring items stream.
+  Field section;
+  /// Starts under the kernel before it, whose last items leave multiprocessors
+  /// idle. Only for a kernel that shares nothing with that one but what both read.
+  Field early;
 
   enum Copy : uint8_t { ThroughRegisters, ByThreads, ByEngine };
   /// Whether the computing threads fill their own buffers.

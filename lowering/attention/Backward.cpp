@@ -16,6 +16,7 @@
 // dQ up in memory would, but it needs no atomics and no f32 copy of dQ, and it
 // gives the same bits on every run.
 
+#include "lowering/Overrides.h"
 #include "lowering/attention/Accumulator.h"
 #include "lowering/attention/RowTerms.h"
 #include "lowering/attention/Rules.h"
@@ -332,6 +333,21 @@ Values countTerms(TileBuilder &b, const AttentionProblem &problem,
   return counts;
 }
 
+/// The sweeps share only what they read, so each can start under the one before.
+/// The small kernels that prepare any of them then go first.
+void overlap(ArrayRef<tile::KernelOp> sweeps) {
+  for (auto [index, sweep] : llvm::enumerate(sweeps)) {
+    tile::KernelOp kernel = sweep;
+    tile::Schedule schedule = kernel.getSchedule().getValue();
+    if (index == 0 || !tile::Chip::of(kernel).hasEarlyStart)
+      continue;
+    schedule.early = getOverrides(kernel, kernel.getName()).early.value_or(1);
+    kernel.setScheduleAttr(tile::ScheduleAttr::get(kernel.getContext(), schedule));
+    for (tile::KernelOp earlier : sweeps.take_front(index))
+      earlier->moveBefore(kernel);
+  }
+}
+
 } // namespace
 
 LogicalResult tilefuse::lowerBackward(TileBuilder &b,
@@ -372,10 +388,17 @@ LogicalResult tilefuse::lowerBackward(TileBuilder &b,
   if (values && !together)
     tasks.push_back({{Key, {}, values}, "_values"});
 
-  for (auto [task, suffix] : tasks)
+  SmallVector<tile::KernelOp> sweeps;
+  for (auto [task, suffix] : tasks) {
     if (failed(GradientKernel::append(b, op, problem, terms, accumulators, task,
                                       (name + suffix).str())))
       return failure();
+    if (task.rows == Query)
+      sweeps.clear();
+    sweeps.push_back(
+        llvm::to_vector(b.getBlock()->getOps<tile::KernelOp>()).back());
+  }
+  overlap(sweeps);
   for (auto &[target, accumulator] : accumulators)
     accumulator.finish();
   return success();

@@ -15,7 +15,9 @@ SweepTraits AttentionProblem::traits(Position rows,
       .hasColumnTerms = rows == Key,
       .aligned = true,
       .gathers = sequences.keysInOnePage(swizzledRows) < swizzledRows,
-      .widens = key.type().getElementType() != element};
+      .widens = key.type().getElementType() != element,
+      .isMasked = !mask.empty(),
+      .maskReads = !mask.getOps<fuse::ReadOp>().empty()};
   for (const Heads &matrix : matrices) {
     traits.aligned &= matrix.type().hasAlignedRows();
     if (matrix.axis != rows)
@@ -23,8 +25,12 @@ SweepTraits AttentionProblem::traits(Position rows,
   }
   for (Region &region : op->getRegions()) {
     traits.readsEachScore |= readsEachScore(region);
-    for (Operation &inner : region.getOps())
-      traits.regionOps += !matchPattern(&inner, m_Constant());
+    int64_t ops = llvm::count_if(region.getOps(), [](Operation &inner) {
+      return !matchPattern(&inner, m_Constant());
+    });
+    traits.regionOps += ops;
+    if (&region == &weight)
+      traits.dropoutOps = ops;
   }
   return traits;
 }

@@ -130,12 +130,14 @@ private:
     return teams > 2 ? 132 : hasBusyRegions() ? 208 : 216;
   }
 
-  bool hasBusyRegions() const { return traits.regionOps > 12; }
+  bool hasBusyRegions() const { return traits.regionOps > fewOps; }
 
   /// A thread holds one f32 for every two columns of a tile, half as much of a
   /// 16-bit block, and what it loads for others.
   int64_t registers(int64_t columns) const {
     int64_t halves = 3 + traits.heldBlocks;
+    if (traits.dropoutOps && traits.hasColumnTerms)
+      halves += 2;
     if (traits.readsEachScore)
       halves += 3;
     int64_t count = output / 2 + halves * columns / 4;
@@ -175,15 +177,18 @@ private:
   }
 
   int64_t widestBlock() const {
+    bool isBusy = traits.regionOps - traits.dropoutOps > fewOps;
     int64_t columns =
-        stages == 0                                                   ? 64
-        : hasBusyRegions() || (teams > 2 && traits.depths.size() > 1) ? 96
-                                                                      : 128;
+        stages == 0 ? 64 : isBusy || (teams > 2 && traits.depths.size() > 1) ? 96 : 128;
+    // Under dropout, wider blocks gain too little to be worth a partial one.
+    bool halves = traits.dropoutOps && columns == 128;
     while (columns > step && (registers(columns) > registerBudget() ||
                               sharedBytes(columns) > chip.sharedBytes))
-      columns -= step;
+      columns -= halves && columns > 64 ? 64 : step;
     return columns;
   }
+
+  static constexpr int64_t fewOps = 12;
 
   SweepTiles &tiles;
   Schedule &schedule;
@@ -204,6 +209,11 @@ SweepTiles startTiles(Operation *op, const SweepTraits &traits,
   Schedule &schedule = tiles.schedule;
   // These belong to row kernels.
   schedule.cluster = schedule.rowThreads = std::nullopt;
+  // Only the caller knows whether the kernel before is independent.
+  schedule.early = std::nullopt;
+  // Sorting by position says nothing of the cost under a mask that reads data.
+  if (traits.isMasked && chip.cacheBytes && !traits.fewRows)
+    fill(schedule.section, traits.maskReads ? 10 : 43);
   if (!chip.isCpu())
     schedule.vector =
         traits.aligned ? chip.vectorBytes / tile::storageBytes(traits.element)

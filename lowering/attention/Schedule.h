@@ -33,6 +33,10 @@ struct SweepTraits {
   /// Whether the streamed matrices are stored in 8 bits, and widened on the
   /// chip.
   bool widens = false;
+  /// Whether there is a mask, and whether it reads a tensor.
+  bool isMasked = false, maskReads = false;
+  /// Those of `regionOps` that are dropout's.
+  int64_t dropoutOps = 0;
   /// If not 0, the few rows that an item has at most, as in decoding.
   int64_t fewRows = 0;
 };

@@ -135,14 +135,17 @@ OnlineSoftmax::Part OnlineSoftmax::getPart(const Values &state, Value factor) {
 
 OnlineSoftmax::Part tilefuse::mergeParts(TileBuilder &b,
                                          OnlineSoftmax::Part part,
-                                         OnlineSoftmax::Part more) {
+                                         OnlineSoftmax::Part more, bool approximate) {
   Type type = part.level.getType();
   Value level =
       b.max(part.level, b.reduce(ReduceKind::MaxNum, more.level, {1, 1}));
   Value base =
       b.select(b.equal(level, b.real(-INFINITY, type)), b.real(0, type), level);
-  Value own = b.apply<math::ExpOp>(b.sub(part.level, base));
-  Value others = b.apply<math::ExpOp>(b.sub(more.level, base));
+  auto weigh = [&](Value own) -> Value {
+    return math::ExpOp::create(b, b.sub(own, base),
+        approximate ? arith::FastMathFlags::afn : arith::FastMathFlags::none);
+  };
+  Value own = weigh(part.level), others = weigh(more.level);
   auto add = [&](Value sum, Value terms) {
     return b.apply<math::FmaOp>(sum, own,
                                 b.reduce(ReduceKind::Sum, b.mul(terms, others),
@@ -152,7 +155,7 @@ OnlineSoftmax::Part tilefuse::mergeParts(TileBuilder &b,
 }
 
 OnlineSoftmax::Result tilefuse::finishPart(TileBuilder &b,
-                                           OnlineSoftmax::Part part) {
-  return {normalize(b, part.output, part.sum, /*approximate=*/false),
+                                           OnlineSoftmax::Part part, bool approximate) {
+  return {normalize(b, part.output, part.sum, approximate),
           b.add(part.level, b.apply<math::LogOp>(part.sum))};
 }

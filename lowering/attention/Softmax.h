@@ -65,10 +65,10 @@ private:
 
 /// `part`, which has one row, and all the rows of `more`.
 OnlineSoftmax::Part mergeParts(TileBuilder &builder, OnlineSoftmax::Part part,
-                               OnlineSoftmax::Part more);
+                               OnlineSoftmax::Part more, bool approximate);
 /// Gives the output and the log-sum-exp.
 OnlineSoftmax::Result finishPart(TileBuilder &builder,
-                                 OnlineSoftmax::Part part);
+                                 OnlineSoftmax::Part part, bool approximate);
 
 /// 2 ^ (scores * factor * log2(e) + shift).
 mlir::Value exponential(TileBuilder &builder, Scaled scores, mlir::Value shift,

@@ -132,7 +132,8 @@ public:
     // launch, above all if their sides do not divide each other.
     int64_t wasted =
         tiles.rows + tiles.columns - std::gcd(tiles.rows, tiles.columns);
-    time *= per(parts * (2048 + wasted), 2048);
+    int64_t usualLength = traits.isMasked ? 1024 : 2048;
+    time *= per(parts * (usualLength + wasted), usualLength);
     if (tiles.rows % (matrix.rows * *schedule.warps) != 0)
       time *= 1e3;
 

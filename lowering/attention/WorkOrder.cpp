@@ -61,20 +61,25 @@ BlockOrder::BlockOrder(TileBuilder &builder, const AttentionProblem &problem,
                      b.i64(0), items);
 }
 
-/// A section is as many heads as keep what they stream in the cache. Without a
-/// mask all items cost the same, and one head at a time will do.
+/// A section is as many heads as keep what they stream in the cache. That is
+/// not enough for short sequences, whose own rows flush the cache; so several
+/// multiprocessors must also work on one head at a time. Without a mask all
+/// items cost the same, and one head at a time will do.
 void BlockOrder::divideIntoSections() {
+  constexpr int64_t sharers = 4;
   Value one = b.i64(1);
   sectionHeads = one;
-  int64_t cacheBytes = tile::Chip::of(problem.op).cacheBytes;
-  if (!problem.mask.empty() && cacheBytes) {
+  int64_t cacheBytes = tile::Chip::of(problem.op).cacheBytes *
+                       tiles.schedule.section.value_or(0) / 64;
+  if (cacheBytes) {
     int64_t tokenBytes = (problem.key.dimension() + problem.value.dimension()) *
                          problem.key.type().getElementBytes();
     bool ownsQueries = grid.rows == Query;
     Value tokens =
         ownsQueries ? grid.keyLength : b.mul(grid.queryLength, group);
-    sectionHeads = b.apply<arith::DivSIOp>(
-        b.i64(cacheBytes * 2 / 3 / tokenBytes), b.max(tokens, one));
+    sectionHeads = b.min(
+        b.apply<arith::DivSIOp>(b.i64(cacheBytes / tokenBytes), b.max(tokens, one)),
+        b.apply<arith::DivSIOp>(tile::ProcessorsOp::create(b), b.i64(sharers)));
     sectionHeads = b.max(sectionHeads, one);
     if (ownsQueries)
       sectionHeads = b.mul(sectionHeads, b.max(group, one));
@@ -94,10 +99,17 @@ WorkItem BlockOrder::locate(Value item) {
   Value one = narrow(b.i64(1));
   Value heads = narrow(sectionHeads), ranks = narrow(blocks);
   auto [rest, part] = divide(narrow(item), narrow(parts));
-  auto [section, within] = divide(rest, b.mul(heads, ranks));
-  Value firstHead = b.mul(section, heads);
-  if (!matchPattern(heads, m_One()))
-    heads = b.min(heads, b.sub(narrow(allHeads), firstHead));
+  // The first section is the one that falls short, since the last must have
+  // enough items to even out the end.
+  Value missing = matchPattern(heads, m_One()) ? narrow(b.i64(0)) : b.sub(b.mul(narrow(sections), heads), narrow(allHeads));
+  auto [section, within] = divide(b.add(rest, b.mul(missing, ranks)), b.mul(heads, ranks));
+  Value firstHead = b.sub(b.mul(section, heads), missing);
+  if (!matchPattern(heads, m_One())) {
+    Value absent = b.min(firstHead, narrow(b.i64(0)));
+    firstHead = b.sub(firstHead, absent);
+    heads = b.add(heads, absent);
+    within = b.add(within, b.mul(absent, ranks));
+  }
   auto [rank, member] = divide(within, heads);
   Value descending = b.equal(b.both(b.sub(narrow(sections), section), one),
                              narrow(b.i64(grid.rows == Query)));

@@ -19,6 +19,8 @@ public:
 
   /// Where the plan grows. A kernel's builder moves it in front of that kernel.
   mlir::ImplicitLocOpBuilder builder;
+  /// If set, threads share a row as they do under this schedule.
+  std::optional<tile::Schedule> rowSharing;
 
   mlir::Value getSize(const Size &size);
   /// Gives a value to a size from getPlanSize, or to a new one.

@@ -160,16 +160,22 @@ static std::string summarize(ArrayRef<const Group *> groups) {
 }
 
 static std::optional<std::vector<RowSchedule>>
-chooseSchedules(ArrayRef<const Group *> groups, Operation *function,
+chooseSchedules(ArrayRef<const Group *> groups, LaunchPlan &plan,
                 const tile::Schedule &overrides) {
-  auto works = llvm::map_to_vector<2>(groups, [](const Group *group) {
-    return describeWork(*group, Columns(*group));
+  auto works = llvm::map_to_vector<2>(groups, [&](const Group *group) {
+    RowWork work = describeWork(*group, Columns(*group));
+    if (!work.isBlocked)
+      work.sharing = plan.rowSharing;
+    return work;
   });
-  return chooseSharedSchedules(works, tile::Chip::of(function), overrides);
+  return chooseSharedSchedules(
+      works, tile::Chip::of(plan.builder.getBlock()->getParentOp()), overrides);
 }
 
-bool fusion::canShareKernel(ArrayRef<const Group *> groups, Operation *graph) {
-  return chooseSchedules(groups, graph, tile::scheduleOverrides(graph))
+bool fusion::canShareKernel(ArrayRef<const Group *> groups, LaunchPlan &plan) {
+  return chooseSchedules(
+             groups, plan,
+             tile::scheduleOverrides(plan.builder.getBlock()->getParentOp()))
       .has_value();
 }
 
@@ -218,7 +224,7 @@ LogicalResult fusion::addRowKernel(ArrayRef<const Group *> groups,
   Operation *function = plan.builder.getBlock()->getParentOp();
   const tile::Chip &chip = tile::Chip::of(function);
   std::vector<RowSchedule> schedules =
-      chooseSchedules(groups, function, getOverrides(function, name))
+      chooseSchedules(groups, plan, getOverrides(function, name))
           .value_or(std::vector<RowSchedule>());
   if (schedules.empty())
     return emitError(function->getLoc(),

@@ -5,10 +5,8 @@
 
 namespace tilefuse::fusion {
 
-/// Whether independent groups of the function `graph` had better run side by
-/// side in one launch.
-bool canShareKernel(llvm::ArrayRef<const Group *> groups,
-                    mlir::Operation *graph);
+/// Whether independent groups had better run side by side in one launch.
+bool canShareKernel(llvm::ArrayRef<const Group *> groups, LaunchPlan &plan);
 
 /// Appends the kernel that computes `groups` to the plan. It fails only for a
 /// schedule of the user's that the target cannot run.

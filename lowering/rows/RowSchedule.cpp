@@ -219,10 +219,6 @@ bool RowSharing::spread() {
   int64_t bytes = std::max<int64_t>(work.loadedBytes, 4);
   int64_t heavyShare = std::clamp<int64_t>(320 / bytes, vector, 40);
   int64_t lightShare = std::min(usualShare * 3 / 2, heavyShare);
-  // Quantising moves so few bytes that a light share would spend a third of its
-  // instructions on the row's statistics.
-  if (work.reductions > 0 && work.storedBytes == 1 && work.loadedBytes <= 2)
-    lightShare = 2 * usualShare;
   int64_t fullShare =
       std::max(128 / std::max<int64_t>(work.loadedBytes, 2), heavyShare);
   if (overrides.rowThreads || overrides.warps || overrides.cluster)
@@ -237,9 +233,10 @@ bool RowSharing::spread() {
     return true;
   threads = usual;
   // With few bytes to move, a cluster's exchanges in a row cannot be hidden
-  // behind the little that fits in registers. Reading again is faster then.
+  // behind the little that fits in registers. Reading again is faster then,
+  // unless the row is quantised, which leaves no time for that arithmetic.
   if (work.reductions > 1 && work.loadedBytes <= 2 && mostCluster > 1 &&
-      !overrides.cluster)
+      !overrides.cluster && (work.storedBytes != 1 || getShare() <= fullShare))
     return getShare() <= fullShare;
   return grow(cluster, mostCluster, heavyShare) ||
          grow(threads, most, heavyShare) || getShare() <= fullShare;
@@ -288,16 +285,24 @@ void RowSharing::spreadSums() {
       threads <= chip.waveSize &&
       countSummingThreads(/*prefetches=*/true, /*isOneRow=*/false) > 0)
     return;
-  grow(threads, std::min(usualThreads, most), std::max(usualShare / 2, vector));
-  while (!fits() && 2 * threads <= most)
-    threads *= 2;
-  while (!fits() && !overrides.cluster && 2 * cluster <= chip.maxCluster)
-    cluster *= 2;
-
-  int64_t share = getShare();
-  while (!overrides.rowThreads && part.size() == 1 && threads > chip.waveSize &&
-         share * (threads - chip.waveSize) * cluster >= part.front())
-    threads -= chip.waveSize;
+  auto spreadAtMost = [&, fewest = threads, smallest = cluster](int64_t wanted) {
+    threads = fewest;
+    cluster = smallest;
+    grow(threads, std::min(usualThreads, most), std::max(wanted, vector));
+    while (!fits() && 2 * threads <= most)
+      threads *= 2;
+    while (!fits() && !overrides.cluster && 2 * cluster <= chip.maxCluster)
+      cluster *= 2;
+    int64_t share = getShare();
+    while (!overrides.rowThreads && part.size() == 1 &&
+           threads > chip.waveSize &&
+           share * (threads - chip.waveSize) * cluster >= part.front())
+      threads -= chip.waveSize;
+    return countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) / threads * threads;
+  };
+  // Half shares are better, unless they leave too few rows under way.
+  if (spreadAtMost(usualShare / 2) < 3 * usualThreads)
+    spreadAtMost(usualShare);
 }
 
 /// A multiprocessor takes all the rows that it has registers for, in a few
@@ -326,6 +331,8 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
     across = std::min(countRows(/*isOneRow=*/false), shared);
     resident = overrides.resident.value_or(across % (3 * fewest) == 0 ? 3 : 2);
     across /= resident;
+  } else if (resident == 4 && !overrides.resident) {
+    across = resident = 2;
   }
   resident = overrides.resident.value_or(resident);
   if (overrides.warps)
@@ -368,6 +375,10 @@ RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
                  .warps = usualThreads / 2 / chip.waveSize,
                  .rowThreads = usualThreads / 2,
                  .cluster = 1};
+  if (work.sharing)
+    overrides = {.vector = work.sharing->vector,
+                 .rowThreads = work.sharing->rowThreads,
+                 .cluster = work.sharing->cluster};
   if (chip.isCpu())
     return scheduleForCpu(work, work.addsParts ? Schedule() : overrides);
   if (work.summedBytes)

@@ -35,6 +35,8 @@ struct RowWork {
   bool searches = false;
   /// Whether each element has a search of its own.
   bool elementsSearch = false;
+  /// Another kernel's schedule, whose order of a row's sums it must have.
+  std::optional<tile::Schedule> sharing;
 };
 
 struct RowSchedule {

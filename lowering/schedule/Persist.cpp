@@ -3,7 +3,8 @@
 //
 // Rounds deal items out in alternate directions. If the cost of items changes
 // gently, a workgroup that gets a long one in one round gets a short one in the
-// next.
+// next. The last round, which may be partial, goes to the first workgroups,
+// since those start first.
 
 #include "lowering/KernelPass.h"
 #include "lowering/Passes.h"
@@ -36,11 +37,12 @@ LogicalResult persist(tile::KernelOp kernel) {
   group = b.convert(group, i32);
   groups = b.convert(groups, i32);
   Value zero = b.i32(0), one = b.i32(1);
-  auto loop = scf::ForOp::create(b, zero, b.convert(rounds, i32), one);
+  rounds = b.convert(rounds, i32);
+  auto loop = scf::ForOp::create(b, zero, rounds, one);
   b.setInsertionPointToStart(loop.getBody());
   Value round = loop.getInductionVar();
   Value first = b.mul(round, groups);
-  Value place = b.select(b.equal(b.both(round, one), zero), group,
+  Value place = b.select(b.equal(b.both(b.sub(rounds, round), one), one), group,
                          b.sub(b.sub(groups, one), group));
   b.when(b.less(place, b.sub(b.convert(items, i32), first)), {}, [&] {
     work->getArgument(0).replaceAllUsesWith(

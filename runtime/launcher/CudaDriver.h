@@ -20,6 +20,7 @@ constexpr int kernelAllowsLargeClusters = 14;
 constexpr int jitErrorLog = 5;
 constexpr int jitErrorLogSize = 6;
 constexpr int launchClusterDimension = 4;
+constexpr int launchBeforePreviousEnds = 6;
 
 struct LaunchAttribute {
   int id;

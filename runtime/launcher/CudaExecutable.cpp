@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace tilefuse::runtime {
 namespace {
@@ -142,17 +143,23 @@ Status CudaExecutable::enqueue(const Launch &launch) const {
   for (size_t i = 0; i < plan.descriptors.size(); ++i)
     TILEFUSE_TRY(encode(plan.descriptors[i], launch.values, maps[i]));
 
+  size_t next = plan.kernels.size();
   auto start = [&](size_t i, unsigned items, void **parameters) {
     const Kernel &kernel = plan.kernels[i];
-    cuda::LaunchAttribute cluster{cuda::launchClusterDimension,
-                                  {kernel.cluster, 1, 1}};
-    const cuda::LaunchConfig config{
-        .grid = {items * kernel.cluster, 1, 1},
-        .block = {kernel.threads, 1, 1},
-        .sharedBytes = kernel.sharedBytes,
-        .stream = launch.stream,
-        .attributes = kernel.cluster > 1 ? &cluster : nullptr,
-        .attributeCount = kernel.cluster > 1 ? 1U : 0U};
+    cuda::LaunchAttribute attributes[2];
+    unsigned count = 0;
+    if (kernel.cluster > 1)
+      attributes[count++] = {cuda::launchClusterDimension,
+                             {kernel.cluster, 1, 1}};
+    // It may only run beside the kernel that it was compiled to follow.
+    if (std::exchange(next, i + 1) == i && kernel.startsEarly)
+      attributes[count++] = {cuda::launchBeforePreviousEnds, {1}};
+    const cuda::LaunchConfig config{.grid = {items * kernel.cluster, 1, 1},
+                                    .block = {kernel.threads, 1, 1},
+                                    .sharedBytes = kernel.sharedBytes,
+                                    .stream = launch.stream,
+                                    .attributes = count ? attributes : nullptr,
+                                    .attributeCount = count};
     return driver.check(driver.launch(&config, kernels[i], parameters, nullptr),
                         "launch kernel ", kernel.name);
   };

@@ -35,6 +35,8 @@ struct Kernel {
   uint32_t threads = 1;
   uint32_t cluster = 1;
   uint32_t sharedBytes = 0;
+  /// Whether it may run beside the kernel before it.
+  bool startsEarly = false;
   std::vector<Parameter> parameters;
 };
 

@@ -1,6 +1,7 @@
 """Holds a function's gradients to the accuracy rule, against PyTorch's autograd."""
 
 import functools
+import re
 
 import torch
 from accuracy import locate
@@ -26,6 +27,14 @@ def float_tensors(parameters):
     return [i for i, p in enumerate(parameters) if "float" in p.dtype and p.shape is not None]
 
 
+def with_parts(source):
+    """On a GPU, few rows have a kernel of their own. This sends them the way of many."""
+    if "attributes" in source:
+        return source
+    schedule = "attributes {tile.schedule = #tile.schedule<parts = 65536>}"
+    return re.sub(r"(func\.func @f\([^{]*)\{(?=\s)", rf"\1{schedule} {{", source, count=1)
+
+
 def check_gradients(
     device, function, draw, formula, *, out_layout=contiguous, terms=(), wanted=None, arriving=None
 ):
@@ -35,7 +44,7 @@ def check_gradients(
     at which one arrives; both are by default all float tensors.
     """
     if isinstance(function, str):
-        function = build(function)
+        function = build(with_parts(function) if torch.rand(()) < 0.6 else function)
     wanted = wanted or float_tensors(function.arguments)
     arriving = arriving or float_tensors(function.results)
     labels = [f"gradient of {function.arguments[position].name}" for position in wanted]

@@ -69,7 +69,7 @@ def test_types_and_strides(device, dtype):
 
 def test_the_definition_stays_as_it_is():
     bits = "".join(str(int(bit)) for bit in kept((2, 2, 16), 0.5, 1234, 5, 1).flatten())
-    assert bits == "1000101111110000001001001101100011000010001010011001100100010010"
+    assert bits == "1000101111100000001001000100000111000010001000001001100110100011"
 
 
 @cases("probability", [0.0, 0.5, 1.0])
@@ -138,8 +138,11 @@ def test_masks_look_independent(device, probability):
         return (dropped.float() - probability) / (probability * (1 - probability)) ** 0.5
 
     z = standardised(0, 0)
-    corners = z.roll(1, 1) * z.roll(1, 2) * z.roll((1, 1), (1, 2))
-    others = [1, standardised(1, 0), standardised(0, 1), z.roll(1, 0), corners]
+    others = [1, standardised(1, 0), standardised(0, 1), z.roll(1, 0)]
+    # At a distance of 8, the corners of a square share a hash.
+    for distance in (1, 8):
+        down, right = z.roll(distance, 1), z.roll(distance, 2)
+        others += [down * right, down * right * down.roll(distance, 2)]
     for other in others:
         assert abs((z * other).sum()) / z.numel() ** 0.5 < 5
     for axes in [(0, 1), (0, 2)]:

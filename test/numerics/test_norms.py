@@ -230,3 +230,17 @@ def test_bits_do_not_depend_on_the_batch(device, op, width):
     assert torch.equal(whole.cpu(), torch.cat([chunk.cpu() for chunk in chunks]))
     assert torch.equal(whole[-1:].cpu(), single.cpu())
     expect(single, NORMS[op], [x[-1:]])
+
+
+@cases("op", ["layer_norm", "rms_norm"])
+@cases("width", [96, 1600, 4096])
+def test_gradients_bits_do_not_depend_on_the_batch(device, op, width):
+    """On a GPU, 5 rows take another kernel than 130."""
+    function = build(norm_graph(op, (None, width), f32, weight=f32))
+    x, incoming, weight = normal(130, width), normal(130, width), normal(width)
+
+    def gradient(rows):
+        leaves = [it.to(device).detach().requires_grad_() for it in (x[:rows], weight)]
+        return torch.autograd.grad(function(*leaves), leaves, incoming[:rows].to(device))[0].cpu()
+
+    assert torch.equal(gradient(130)[:5], gradient(5))

@@ -33,6 +33,8 @@ TEST(CudaHeader, Constants) {
   EXPECT_EQ(tilefuse::runtime::gpu::captureModeRelaxed,
             CU_STREAM_CAPTURE_MODE_RELAXED);
   EXPECT_EQ(launchClusterDimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+  EXPECT_EQ(launchBeforePreviousEnds,
+            CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
   EXPECT_EQ(tensorMapUint8, CU_TENSOR_MAP_DATA_TYPE_UINT8);
   EXPECT_EQ(tensorMapUint16, CU_TENSOR_MAP_DATA_TYPE_UINT16);
   EXPECT_EQ(tensorMapUint32, CU_TENSOR_MAP_DATA_TYPE_UINT32);

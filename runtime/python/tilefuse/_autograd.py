@@ -41,7 +41,7 @@ class _Pair:
         self.forward, self.backward = (
             Torch(
                 Signature(signature.module, half, source),
-                (source, signature.name, f"{side} {wanted.hex()} {flags}"),
+                (signature.escaped_source, signature.name, f"{side} {wanted.hex()} {flags}"),
             )
             for side, half in zip(("forward", "backward"), raw, strict=True)
         )

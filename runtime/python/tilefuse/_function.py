@@ -28,7 +28,8 @@ class Function:
         self._signature = signature
         self._memory_saving = memory_saving
         ties = tuple(result.updates for result in signature.results)
-        self._description = signature.source, signature.name, memory_saving, signature.kinds, ties
+        source = signature.escaped_source
+        self._description = source, signature.name, memory_saving, signature.kinds, ties
         self._frameworks: dict[type, Framework] = {}
 
     @property

@@ -4,8 +4,8 @@
 `tilefuse::launch`es, each of which runs the function or one half of a derived pair.
 A function that overwrites arguments is `tilefuse::allocate` and `tilefuse::update` instead,
 because PyTorch cannot functionalise an operator that both mutates and returns a list.
-All carry the graph's source, so a cached or exported program needs nothing from the
-process that made it.
+All carry the graph's source, escaped to one line, so a cached or exported program needs
+nothing from the process that made it.
 """
 
 import contextlib
@@ -105,7 +105,8 @@ def dispatch(function: Torch, arguments: Sequence[Any]) -> tuple[torch.Tensor, .
 
 
 @functools.cache
-def _find_function(source: str, name: str, memory_saving: bool) -> Function:
+def _find_function(escaped_source: str, name: str, memory_saving: bool) -> Function:
+    source = escaped_source.encode().decode("unicode_escape")
     function: Function = getattr(compile(source, memory_saving=memory_saving), name)
     return function
 

@@ -58,6 +58,8 @@ class Signature:
     def __init__(self, module: object, raw: RawFunction, source: str) -> None:
         self.module = module
         self.source = source
+        # Inductor copies an operator's arguments into one-line comments of its code.
+        self.escaped_source = source.encode("unicode_escape").decode()
         self.index, self.name, arguments, results = raw
         self.arguments = tuple(map(_read_parameter, arguments))
         self.results = tuple(map(_read_parameter, results))

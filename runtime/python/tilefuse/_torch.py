@@ -49,7 +49,7 @@ class Torch(Framework):
         if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
             raise Error(f"tilefuse needs PyTorch 2.10 or later, and this is {torch.__version__}")
         super().__init__(signature)
-        self.address = address or (signature.source, signature.name, "")
+        self.address = address or (signature.escaped_source, signature.name, "")
         self._types: dict[int | None, torch.dtype] = {
             index: getattr(torch, result.dtype) for index, result in enumerate(signature.results)
         }

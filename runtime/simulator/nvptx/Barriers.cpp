@@ -112,6 +112,9 @@ bool decodeBarrier(Statement &statement) {
       wave.release();
       return true;
     });
+  // Kernels run one after the other here.
+  if (statement.is("griddepcontrol"))
+    return true;
   return statement.is("setmaxnreg") && decodeRegisterCount(statement);
 }
 

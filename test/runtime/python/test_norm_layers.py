@@ -72,7 +72,9 @@ def test_wrong_arguments_are_named(arguments, message):
 def test_autocast_gives_pytorchs_types(device, op, dtype, region, monkeypatch):
     monkeypatch.setattr(torch.cuda.amp.common, "amp_definitely_not_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda: True)
-    leaves = draw(device, (3, 5, 40), dtype=dtype) + draw(device, (40,))
+    # On a GPU, PyTorch's op takes mixed types only through autocast.
+    weight_type = dtype if (device, region) == ("cuda", "cpu") else torch.float32
+    leaves = draw(device, (3, 5, 40), dtype=dtype) + draw(device, (40,), dtype=weight_type)
     with torch.autocast(region, dtype):
         assert torch.is_autocast_enabled(region)
         actual, expected = (

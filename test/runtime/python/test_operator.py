@@ -12,6 +12,7 @@ from tilefuse._generated import generated, tensor_type
 from tilefuse._random import draw_seed
 from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
@@ -106,6 +107,16 @@ def test_traced_strides_are_the_real_ones_for_a_transposed_value(device):
     actual, expected = with_gradients(compiled, arguments), with_gradients(attend, arguments)
     assert_close(actual, expected)
     assert actual[0].stride() == expected[0].stride()
+
+
+def test_operators_carry_the_source_on_one_line():
+    """A line break would end the comment in which Inductor shows it beside a Triton kernel."""
+    function = tilefuse.compile(f"// \u00e9 \\n\n{SOURCE}").norm
+    tensors = norm_arguments("cpu")
+    graph = make_fx(lambda *tensors: function(*tensors, 1e-3))(*tensors)
+    assert "fuse.rms_norm" in graph.code
+    assert not any("\n" in node.format_node() for node in graph.graph.nodes)
+    assert_close(graph(*tensors), function(*tensors, 1e-3))
 
 
 def test_opcheck(device):

@@ -55,7 +55,7 @@ def _retype(t: "Translator", name: str, source: str, target: str, like: Value) -
 def call(t: "Translator", node: Node, source: str, name: str, _: str, *lists: Any) -> list[Value]:
     function = _find_function(source, name, False)
     graph = t.graph
-    parameters, body, returned = _parse(source, name)
+    parameters, body, returned = _parse(function._signature.source, name)
     operands: Sequence[Any] = _join(function._signature.kinds, lists)
     names = {}
     for own, parameter, operand in zip(parameters, function.arguments, operands, strict=True):

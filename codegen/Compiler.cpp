@@ -191,23 +191,40 @@ struct Compiler::State {
       if (tuned.name != info.name || tuned.gradient != info.gradient ||
           tuned.target != target)
         continue;
-      llvm::Error error =
-          lowerWith(tuned.kernels, function, variant, target, last, lowering);
+      llvm::Error error = lowerWith(tuned.kernels, kernelSizes.front(),
+                                    function, variant, target, last, lowering);
       if (!error || !mayIgnoreTuning)
         return error;
       llvm::consumeError(std::move(error));
     }
-    return lowerWith({}, function, variant, target, last, lowering);
+    auto lowerAt = [&](size_t kernelSize) {
+      return lowerWith({}, kernelSize, function, variant, target, last,
+                       lowering);
+    };
+    llvm::Error error = lowerAt(kernelSizes.front());
+    if (!error)
+      return error;
+    for (size_t kernelSize : llvm::drop_begin(kernelSizes)) {
+      if (llvm::errorToBool(lowerAt(kernelSize)))
+        continue;
+      llvm::consumeError(std::move(error));
+      return llvm::Error::success();
+    }
+    return error;
   }
 
-  llvm::Error lowerWith(const KernelSchedules &tuned, size_t function,
-                        size_t variant, StringRef target, Stage last,
-                        Lowering &lowering) {
+  llvm::Error lowerWith(const KernelSchedules &tuned, size_t kernelSize,
+                        size_t function, size_t variant, StringRef target,
+                        Stage last, Lowering &lowering) {
     return diagnose([&] {
       lowering.tiles = ModuleOp::create(module->getLoc());
       ModuleOp tiles = *lowering.tiles;
       tiles->setAttr(tile::Chip::attributeName,
                      StringAttr::get(&context, target));
+      if (kernelSize != kernelSizes.front())
+        tiles->setAttr(
+            kernelSizeAttributeName,
+            Builder(&context).getIndexAttr(static_cast<int64_t>(kernelSize)));
       if (!tuned.empty())
         tiles->setAttr(tunedAttributeName, toAttribute(tuned, context));
       tiles.push_back(graphs[function].clone());

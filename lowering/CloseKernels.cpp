@@ -55,6 +55,18 @@ private:
   DenseMap<Value, bool> sizes;
 };
 
+/// What the drivers of all GPUs are asked to pass to one kernel, at most.
+constexpr int64_t maxParameterBytes = 32000;
+
+int64_t countParameterBytes(Type type) {
+  constexpr int64_t wordBytes = 8, descriptorBytes = 128;
+  if (auto view = dyn_cast<tile::ViewType>(type))
+    return wordBytes * (1 + llvm::count(view.getShape(), ShapedType::kDynamic) +
+                        llvm::count(view.getStrides(), ShapedType::kDynamic));
+  // Aligning a descriptor may take half as much again.
+  return isa<tile::DescriptorType>(type) ? descriptorBytes * 3 / 2 : wordBytes;
+}
+
 LogicalResult close(tile::KernelOp kernel) {
   Closer closer(kernel);
   for (Value capture : kernel.getCaptures())
@@ -66,6 +78,14 @@ LogicalResult close(tile::KernelOp kernel) {
        llvm::make_early_inc_range(llvm::reverse(*kernel->getBlock())))
     if (isOpTriviallyDead(&op))
       op.erase();
+
+  int64_t bytes = 0;
+  for (Value capture : kernel.getCaptures())
+    bytes += countParameterBytes(capture.getType());
+  if (bytes > maxParameterBytes)
+    return kernel.emitError("a kernel's tensors and scalars take ")
+           << bytes << " bytes of parameters, but the limit is "
+           << maxParameterBytes;
   return success();
 }
 } // namespace

@@ -3,6 +3,7 @@
 
 #include "lowering/Variants.h"
 
+#include "lowering/Pipeline.h"
 #include "lowering/attention/Attention.h"
 #include "lowering/fusion/Columns.h"
 #include "lowering/fusion/LaunchPlan.h"
@@ -130,7 +131,8 @@ SmallVector<Variant> tilefuse::listVariants(func::FuncOp original) {
   func::FuncOp graph = *copy;
   // Targets differ in where totals fuse, which hardly changes how tensors are
   // read. Any choice of guards is right.
-  auto created = Partition::create(graph, /*longestRow=*/INT64_MAX);
+  auto created = Partition::create(
+      graph, {.longestRow = INT64_MAX, .nodes = kernelSizes.front()});
   if (failed(created))
     return {};
   const Partition &partition = **created;

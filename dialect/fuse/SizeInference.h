@@ -73,8 +73,11 @@ private:
   mlir::Operation *current;
   bool hasFailed = false;
   std::vector<std::string> names;
-  /// What a dimension has been found equal to, in dimensions that are not keys.
-  std::map<Size, Size> replacements;
+  /// Dimensions that equal another, which may equal a third. Lookups shorten
+  /// those paths.
+  mutable std::map<Size, Size> links;
+  /// Dimensions that equal a constant, or a formula in those that remain.
+  std::map<Size, Size> constants, formulas;
   std::set<std::tuple<Relation, Size, Size>> required;
   Sizes result;
 };

@@ -97,8 +97,16 @@ void SizeInference::fail(const Twine &message) {
 Size SizeInference::resolve(const Size &size) const {
   return size.substitute([&](unsigned argument, unsigned axis) {
     Size dimension = Size::dimension(argument, axis);
-    auto found = replacements.find(dimension);
-    return found == replacements.end() ? dimension : found->second;
+    SmallVector<Size *> path;
+    for (auto link = links.find(dimension); link != links.end();
+         link = links.find(dimension))
+      dimension = *path.emplace_back(&link->second);
+    for (Size *step : path)
+      *step = dimension;
+    for (const auto *known : {&constants, &formulas})
+      if (auto found = known->find(dimension); found != known->end())
+        return found->second;
+    return dimension;
   });
 }
 
@@ -146,9 +154,13 @@ void SizeInference::requireEqual(Size actual, Size expected) {
                                  : "to match " + describe(expected));
   if (!isReplaceableBy(actual, expected))
     return;
-  replacements.emplace(actual, expected);
-  for (Size &replacement : llvm::make_second_range(replacements))
-    replacement = resolve(replacement);
+  Size::Kind kind = expected.getKind();
+  (kind == Size::Kind::Dimension  ? links
+   : kind == Size::Kind::Constant ? constants
+                                  : formulas)
+      .emplace(actual, expected);
+  for (Size &formula : llvm::make_second_range(formulas))
+    formula = resolve(formula);
 }
 
 SizeList SizeInference::shapeOf(Value tensor) const {

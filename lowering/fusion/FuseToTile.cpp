@@ -1,6 +1,7 @@
 // Turns each graph into a launch plan with its kernels.
 
 #include "lowering/Passes.h"
+#include "lowering/Pipeline.h"
 #include "lowering/TileBuilder.h"
 #include "lowering/Variants.h"
 #include "lowering/attention/Attention.h"
@@ -37,18 +38,30 @@ static SmallVector<const Group *> getGroups(ArrayRef<const Step *> steps) {
   return groups;
 }
 
-static auto getLaunches(const Partition &partition, LaunchPlan &plan) {
+static size_t getKernelSize(func::FuncOp graph) {
+  auto size =
+      graph->getParentOp()->getAttrOfType<IntegerAttr>(kernelSizeAttributeName);
+  return size ? size.getInt() : kernelSizes.front();
+}
+
+static auto getLaunches(const Partition &partition, LaunchPlan &plan,
+                        size_t kernelSize) {
   auto canJoin = [&](Order::Launch launch, const Step &step) {
     launch.push_back(&step);
     SmallVector<const Group *> groups = getGroups(launch);
-    return !groups.empty() && canShareKernel(groups, plan);
+    size_t nodes = 0;
+    for (const Group *group : groups)
+      nodes += group->getNodes().size();
+    return !groups.empty() && nodes <= kernelSize &&
+           canShareKernel(groups, plan);
   };
   return Order(partition).getLaunches(canJoin);
 }
 
 static LogicalResult addSteps(const Partition &partition, LaunchPlan &plan,
                               func::FuncOp graph) {
-  for (auto [index, launch] : llvm::enumerate(getLaunches(partition, plan))) {
+  for (auto [index, launch] :
+       llvm::enumerate(getLaunches(partition, plan, getKernelSize(graph)))) {
     std::string name = (graph.getName() + "_k" + Twine(index)).str();
     const auto *attention = std::get_if<AttentionStep>(launch.front());
     if (failed(attention ? addAttention(*attention, plan, name)
@@ -78,7 +91,7 @@ static std::optional<Size> countTerms(const Partition &partition) {
 /// On few rows, a GPU's time goes into launches. So where one kernel can do the
 /// work of two by summing all rows at once, the launch chooses by their number.
 static LogicalResult addKernelForFewRows(const Partition &partition,
-func::FuncOp graph, Block &body) {
+                                         func::FuncOp graph, Block &body) {
   constexpr int64_t fewRows = 128;
   auto usual = llvm::to_vector(body.getOps<tile::KernelOp>());
   std::optional<Size> terms = countTerms(partition);
@@ -94,14 +107,14 @@ func::FuncOp graph, Block &body) {
     block->push_back(op.clone(copies));
   (*copy)->setAttr(tile::scheduleAttributeName,
                    tile::ScheduleAttr::get(graph.getContext(), {.parts = 0}));
-  FailureOr<std::unique_ptr<Partition>> direct =
-      Partition::create(*copy, /*longestRow=*/0);
+  FailureOr<std::unique_ptr<Partition>> direct = Partition::create(
+      *copy, {.longestRow = 0, .nodes = getKernelSize(graph)});
   if (failed(direct))
     return failure();
   LaunchPlan other(*copy, **direct, body);
   // A row's bits must not depend on the number of rows.
   other.rowSharing = usual.front().getSchedule().getValue();
-  auto launches = getLaunches(**direct, other);
+  auto launches = getLaunches(**direct, other, getKernelSize(graph));
   if (launches.size() != 1)
     return success();
   if (failed(addRowKernel(getGroups(launches.front()), other,
@@ -138,8 +151,9 @@ static LogicalResult lower(func::FuncOp graph, unsigned variant) {
   SmallVector<Variant> variants = listVariants(graph);
   if (variants.empty())
     return failure();
-  FailureOr<std::unique_ptr<Partition>> partition =
-      Partition::create(graph, getLongestSummedRow(tile::Chip::of(graph)));
+  FailureOr<std::unique_ptr<Partition>> partition = Partition::create(
+      graph, {.longestRow = getLongestSummedRow(tile::Chip::of(graph)),
+              .nodes = getKernelSize(graph)});
   if (failed(partition))
     return failure();
   variant = std::min<size_t>(variant, variants.size() - 1);

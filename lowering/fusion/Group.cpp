@@ -27,10 +27,10 @@ static bool isTooIntricate(const Node *node) {
 }
 
 Group Group::create(unsigned output, IndexMaps &maps, const Dataflow &dataflow,
-                    int64_t longestRow) {
+                    GroupLimits limits) {
   Position position =
       maps.space.makePosition(maps.getShape(dataflow.getSource(output)));
-  Group group(Domain(maps.space, position), maps, dataflow, longestRow);
+  Group group(Domain(maps.space, position), maps, dataflow, limits);
   group.outputs.push_back({output, position});
   group.build();
   return group;
@@ -38,7 +38,7 @@ Group Group::create(unsigned output, IndexMaps &maps, const Dataflow &dataflow,
 
 std::optional<Group> Group::withOutput(unsigned output,
                                        PartialPosition partial) const {
-  Group group(domain, *maps, *dataflow, longestRow);
+  Group group(domain, *maps, *dataflow, limits);
   group.outputs = outputs;
   ArrayRef<Size> shape = maps->getShape(dataflow->getSource(output));
   std::optional<Position> position;
@@ -184,12 +184,12 @@ Group::Outcome Group::walk() {
   bool storesParts = llvm::any_of(outputs, [&](const Output &output) {
     return dataflow->holdsParts(output.place);
   });
-  domain.restart(storesParts ? std::optional(longestRow) : std::nullopt);
+  domain.restart(storesParts ? std::optional(limits.longestRow) : std::nullopt);
   storage.clear();
   ordered.clear();
   nodes.clear();
   frontier.clear();
-  cuts.clear();
+  misfits = 0;
   searched.clear();
   entries.clear();
   markNeededEarlier();
@@ -215,13 +215,12 @@ Group::Outcome Group::walk() {
       else
         for (Node *node : uses)
           expand(*node, wish);
+      misfits += isCut;
     }
     if (wish && split(*wish))
       return Outcome::Restart;
     if (isCut && isOutput(value))
       return Outcome::Failed;
-    if (isCut)
-      cuts.push_back(value);
     if (isCut || isInMemory) {
       dataflow->markAncestors(place, neededEarlier);
       for (Node *node : uses)
@@ -253,6 +252,8 @@ bool Group::shouldCut(Value value, ArrayRef<Node *> uses) const {
   if (!isa<TensorType>(value.getType()) || isRearrangement(op) ||
       isa<fuse::IotaOp>(op))
     return false;
+  if (storage.size() > limits.nodes && !isOutput(value))
+    return true;
   if (isa<fuse::ReduceOp>(op) &&
       llvm::any_of(uses, [](Node *node) { return node->height >= maxHeight; }))
     return true;

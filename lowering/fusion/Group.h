@@ -76,12 +76,18 @@ struct Output {
   Position position;
 };
 
+struct GroupLimits {
+  /// A group that stores parts keeps whole rows in registers, and none longer.
+  int64_t longestRow;
+  /// With more nodes than this, a group cuts all that it can.
+  size_t nodes;
+};
+
 class Group {
 public:
-  /// Every place can be the only output of a group. A group that stores parts
-  /// keeps whole rows in registers, and none longer than `longestRow`.
+  /// Every place can be the only output of a group.
   static Group create(unsigned output, IndexMaps &maps,
-                      const Dataflow &dataflow, int64_t longestRow);
+                      const Dataflow &dataflow, GroupLimits limits);
 
   /// This group with one more output, which lines up with it at `position`.
   std::optional<Group> withOutput(unsigned output,
@@ -100,17 +106,16 @@ public:
   const Domain &getDomain() const { return domain; }
   /// Users come before their operands.
   llvm::ArrayRef<Node *> getNodes() const { return ordered; }
-  /// The values that this group needs another one to store, beyond those that
-  /// were pending already.
-  llvm::ArrayRef<mlir::Value> getCuts() const { return cuts; }
+  /// The reductions that are cut because the domain has no place for them.
+  unsigned countMisfits() const { return misfits; }
   /// Whether an earlier kernel needs what is at `place`.
   bool isNeededEarlier(unsigned place) const { return neededEarlier[place]; }
 
 private:
   Group(Domain domain, IndexMaps &maps, const Dataflow &dataflow,
-        int64_t longestRow)
+        GroupLimits limits)
       : domain(std::move(domain)), maps(&maps), dataflow(&dataflow),
-        longestRow(longestRow) {}
+        limits(limits) {}
 
   enum class Outcome : uint8_t { Done, Restart, Failed };
 
@@ -136,7 +141,7 @@ private:
   Domain domain;
   IndexMaps *maps;
   const Dataflow *dataflow;
-  int64_t longestRow;
+  GroupLimits limits;
   std::vector<Output> outputs;
 
   std::vector<std::unique_ptr<Node>> storage;
@@ -144,7 +149,7 @@ private:
   llvm::DenseMap<mlir::Value, std::map<Position, Node *>> nodes;
   /// The values that the walk has still to visit, by their place in the graph.
   std::set<unsigned> frontier;
-  llvm::SmallVector<mlir::Value> cuts;
+  unsigned misfits = 0;
   /// Values that must come from memory.
   llvm::DenseSet<mlir::Value> searched;
   /// The entry axes of the finds.

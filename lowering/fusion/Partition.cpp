@@ -6,6 +6,7 @@
 #include "dialect/fuse/Graph.h"
 #include "dialect/tile/Ops.h"
 #include "lowering/attention/Attention.h"
+#include "lowering/fusion/Fanout.h"
 #include "lowering/fusion/Order.h"
 #include "lowering/fusion/Totals.h"
 #include "lowering/fusion/Updates.h"
@@ -18,6 +19,8 @@ using namespace tilefuse::fusion;
 
 /// Outputs that a group tries to take in. Each try walks the group again.
 static constexpr unsigned maxTries = 64;
+/// An output is never cut, so their number must follow the limit on nodes.
+static constexpr size_t nodesPerOutput = 16;
 /// Ops outside a group that are searched for a link to another output.
 static constexpr size_t maxDetour = 1024;
 
@@ -43,12 +46,13 @@ static LogicalResult checkDecomposed(Operation &op) {
 }
 
 FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph,
-                                                        int64_t longestRow) {
+                                                        GroupLimits limits) {
   if (failed(fuse::checkGraph(graph)))
     return failure();
   for (Operation &op : graph.front())
     if (failed(checkDecomposed(op)))
       return failure();
+  limitFanout(graph);
   FailureOr<fuse::Sizes> sizes = fuse::Sizes::analyze(graph);
   if (failed(sizes))
     return failure();
@@ -57,7 +61,7 @@ FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph,
   DenseSet<Value> copied;
   while (succeeded(sizes = fuse::Sizes::analyze(graph))) {
     std::unique_ptr<Partition> partition(
-        new Partition(graph, std::move(*sizes), longestRow));
+        new Partition(graph, std::move(*sizes), limits));
     std::optional<Conflict> conflict = Order(*partition).findConflict(copied);
     if (!conflict)
       return partition;
@@ -70,12 +74,12 @@ FailureOr<std::unique_ptr<Partition>> Partition::create(func::FuncOp graph,
   return failure();
 }
 
-Partition::Partition(func::FuncOp graph, fuse::Sizes sizes, int64_t longestRow)
+Partition::Partition(func::FuncOp graph, fuse::Sizes sizes, GroupLimits limits)
     : graph(graph), sizes(std::move(sizes)),
       dataflow(graph.front(), tile::scheduleOverrides(graph).parts == 0
                                   ? DenseSet<Value>()
                                   : findTotals(graph.front(), maps)),
-      longestRow(longestRow) {
+      limits(limits) {
   for (auto [index, value] :
        llvm::enumerate(graph.front().getTerminator()->getOperands())) {
     std::optional<unsigned> updated = fuse::getUpdatedArgument(graph, index);
@@ -276,12 +280,6 @@ DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group,
   return positions;
 }
 
-static size_t countCutReductions(const Group &group) {
-  return llvm::count_if(group.getCuts(), [](Value value) {
-    return value.getDefiningOp<fuse::ReduceOp>();
-  });
-}
-
 /// Gives the group one more output, if it can. A copy stays alone, so that it
 /// waits for nothing but its source.
 bool Partition::grow(Group &group, DenseSet<unsigned> &tried) {
@@ -311,7 +309,7 @@ bool Partition::grow(Group &group, DenseSet<unsigned> &tried) {
       continue;
     tried.insert(candidate);
     std::optional<Group> grown = group.withOutput(candidate, positions[source]);
-    if (grown && countCutReductions(*grown) <= countCutReductions(group)) {
+    if (grown && grown->countMisfits() <= group.countMisfits()) {
       group = std::move(*grown);
       return true;
     }
@@ -320,9 +318,10 @@ bool Partition::grow(Group &group, DenseSet<unsigned> &tried) {
 }
 
 void Partition::addGroup(unsigned output) {
-  Group group = Group::create(output, maps, dataflow, longestRow);
+  Group group = Group::create(output, maps, dataflow, limits);
   DenseSet<unsigned> tried = {output};
-  while (grow(group, tried)) {
+  while (group.getOutputs().size() < limits.nodes / nodesPerOutput &&
+         grow(group, tried)) {
   }
   for (const Output &stored : group.getOutputs())
     dataflow.pending.erase(stored.place);

@@ -35,11 +35,10 @@ using Step = std::variant<Group, AttentionStep>;
 /// A partition does not depend on the variant.
 class Partition {
 public:
-  /// Emits an error unless `graph` is a valid graph without sugar. Totals fuse
-  /// with the reductions of rows of up to `longestRow` elements. The graph
+  /// Emits an error unless `graph` is a valid graph without sugar. The graph
   /// gains the copies that its updates in place need.
   static mlir::FailureOr<std::unique_ptr<Partition>>
-  create(mlir::func::FuncOp graph, int64_t longestRow);
+  create(mlir::func::FuncOp graph, GroupLimits limits);
 
   /// Each after those whose results it reads. Order.h has the launch order.
   const std::deque<Step> &getSteps() const { return steps; }
@@ -59,7 +58,7 @@ public:
   const DirectResult *findDirectResult(mlir::Value value) const;
 
 private:
-  Partition(mlir::func::FuncOp graph, fuse::Sizes sizes, int64_t longestRow);
+  Partition(mlir::func::FuncOp graph, fuse::Sizes sizes, GroupLimits limits);
 
   bool writeDirectly(mlir::Value returned, unsigned index);
   void addAttention(mlir::Operation *op);
@@ -74,7 +73,7 @@ private:
   fuse::Sizes sizes;
   IndexMaps maps{sizes};
   Dataflow dataflow;
-  int64_t longestRow;
+  GroupLimits limits;
   std::deque<Step> steps;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<unsigned, 1>> destinations;
   llvm::DenseMap<mlir::Value, DirectResult> directResults;

@@ -17,6 +17,8 @@ using tile::Schedule;
 
 /// A thread's share of a tile in elements, when all is well.
 static constexpr int64_t usualShare = 16;
+/// Beyond this share, a tile of several column dimensions is made smaller.
+static constexpr int64_t paddedShare = 128;
 /// Threads in a workgroup, unless one row needs more.
 static constexpr int64_t usualThreads = 256;
 /// The columns that a tile takes of a row whose length is not known.
@@ -396,6 +398,12 @@ RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
   chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
   int64_t columns = product_of(chosen.shape);
   int64_t share = columns / (row.threads * row.cluster);
+  // Threads divide many short axes badly, and padding multiplies over them.
+  if (share > paddedShare && work.columns.size() > 1 &&
+      product_of(row.part) > paddedShare) {
+    overrides.columns = product_of(row.part) / 2;
+    return chooseRowSchedule(work, chip, overrides);
+  }
 
   // Rows side by side fill the workgroup, and rows in turn each thread's share.
   int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;

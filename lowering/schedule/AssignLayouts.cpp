@@ -121,8 +121,11 @@ Layout fillLayout(const tile::Index &shape, int64_t vector, bool transposes,
   grid.lanes /= spread(layout.lanes, 1, vector > 1 ? 8 : grid.lanes);
   if (transposes) {
     grid.warps /= spread(layout.warps, 1, grid.warps);
-    spread(layout.registers, 0,
-           std::clamp<int64_t>(shape[0] / (grid.lanes * grid.warps), 2, 8));
+    // A thread's addresses differ in single bits, so its rows are a power of
+    // two.
+    int64_t rows =
+        llvm::bit_floor<uint64_t>(shape[0] / (grid.lanes * grid.warps));
+    spread(layout.registers, 0, std::clamp<int64_t>(rows, 2, 8));
   }
   for (int64_t dim : {0, 1}) {
     grid.lanes /= spread(layout.lanes, dim, grid.lanes);

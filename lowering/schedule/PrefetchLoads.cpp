@@ -298,7 +298,8 @@ LogicalResult prefetch(tile::KernelOp kernel) {
     return success();
   int64_t slots = schedule.stages.value_or(0);
   if (slots > 2)
-    return kernel.emitError("only a copy engine fills more than 2 stages");
+    return kernel.emitError(
+        "the schedule has more than 2 stages, which only a copy engine fills");
   SmallVector<scf::WhileOp> loops;
   kernel.walk([&](scf::WhileOp loop) { loops.push_back(loop); });
   if (slots > 0)

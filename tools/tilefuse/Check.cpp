@@ -55,7 +55,32 @@ struct Spread {
                  : 0;
   }
 };
+
+/// The results, or the gradients, of one draw.
+struct Sample {
+  std::vector<Tensor> actual, reference, baseline;
+};
+
+/// Checks the results, or the gradients.
+struct Judge {
+  llvm::Error run(ArrayRef<Tensor> inputs, ArrayRef<Tensor> actual,
+                  raw_ostream &stream, const Redraw &redraw);
+  llvm::Error addSample(ArrayRef<Tensor> inputs, ArrayRef<Tensor> actual);
+  llvm::Error addDraws(const Redraw &redraw);
+
+  StringRef kind;
+  /// Where they start among the outputs of a draw.
+  size_t first;
+  std::function<llvm::Expected<std::vector<Tensor>>(ArrayRef<Tensor>,
+                                                    Precision)>
+      interpretAt;
+  std::vector<std::string> names = {};
+  std::vector<double> units = {};
+  std::vector<Sample> samples = {};
+};
 } // namespace
+
+static constexpr size_t pooledDraws = 16;
 
 static double getUnit(const ElementType &type) {
   // For f64 the baseline is the reference, and shows no cancellation.
@@ -190,69 +215,127 @@ static Verdict compare(const Comparison &comparison) {
                                                : compareIntegers(comparison);
 }
 
-static bool printVerdict(StringRef name, const Comparison &comparison,
-                         raw_ostream &stream) {
-  Verdict verdict = compare(comparison);
-  stream << "check " << name << ": " << (verdict.passed ? "ok, " : "WRONG, ")
-         << verdict.details << '\n';
-  return verdict.passed;
+/// The same tensor of several draws, one after another.
+static llvm::Expected<Tensor> pool(ArrayRef<Sample> samples,
+                                   std::vector<Tensor> Sample::*part,
+                                   size_t index) {
+  const Tensor &first = (samples.front().*part)[index];
+  llvm::Expected<Tensor> pooled = Tensor::create(
+      first.getType(), static_cast<int64_t>(samples.size() * first.size()));
+  if (!pooled)
+    return pooled;
+  char *end = pooled->getBytes().data();
+  for (const Sample &sample : samples)
+    end = llvm::copy((sample.*part)[index].getBytes(), end);
+  return pooled;
 }
 
-llvm::Error driver::checkResults(func::FuncOp graph, ArrayRef<Tensor> arguments,
-                                 ArrayRef<Tensor> results,
-                                 raw_ostream &stream) {
-  auto references = interpret(graph, arguments, Precision::Reference);
-  if (!references)
-    return references.takeError();
-  auto baselines = interpret(graph, arguments, Precision::Baseline);
-  if (!baselines)
-    return baselines.takeError();
-
-  DenseMap<Value, double> units = findUnits(graph);
-  bool passed = true;
-  for (auto [index, value] :
-       llvm::enumerate(graph.front().getTerminator()->getOperands())) {
-    passed &= printVerdict(fuse::getResultName(graph, index),
-                           {results[index], (*references)[index],
-                            (*baselines)[index], units.lookup(value)},
-                           stream);
+static llvm::Expected<Verdict> comparePooled(ArrayRef<Sample> samples,
+                                             size_t index, double unit) {
+  std::vector<Tensor> parts;
+  for (auto part : {&Sample::actual, &Sample::reference, &Sample::baseline}) {
+    llvm::Expected<Tensor> pooled = pool(samples, part, index);
+    if (!pooled)
+      return pooled.takeError();
+    parts.push_back(std::move(*pooled));
   }
-  if (!passed)
-    return llvm::createStringError("the results differ from the interpreter's");
+  Verdict verdict = compare({parts[0], parts[1], parts[2], unit});
+  verdict.details += formatv(", over {0} draws", samples.size());
+  return verdict;
+}
+
+llvm::Error Judge::addSample(ArrayRef<Tensor> inputs, ArrayRef<Tensor> actual) {
+  Sample &sample = samples.emplace_back(Sample{actual});
+  if (llvm::Error error =
+          interpretAt(inputs, Precision::Reference).moveInto(sample.reference))
+    return error;
+  return interpretAt(inputs, Precision::Baseline).moveInto(sample.baseline);
+}
+
+llvm::Error Judge::addDraws(const Redraw &redraw) {
+  while (samples.size() < pooledDraws) {
+    llvm::Expected<Draw> draw = redraw(samples.size());
+    if (!draw)
+      return draw.takeError();
+    if (llvm::Error error = addSample(
+            draw->inputs, ArrayRef(draw->outputs).slice(first, names.size())))
+      return error;
+  }
   return llvm::Error::success();
 }
 
-llvm::Error
-driver::checkGradients(func::FuncOp graph, const GradientOptions &request,
-                       ArrayRef<Tensor> arguments, ArrayRef<Tensor> incoming,
-                       ArrayRef<Tensor> gradients, raw_ostream &stream) {
-  auto interpretAt = [&](Precision precision) {
-    return interpretGradients(graph, arguments, request.results, incoming,
-                              request.arguments, precision);
-  };
-  auto references = interpretAt(Precision::Reference);
-  if (!references)
-    return references.takeError();
-  auto baselines = interpretAt(Precision::Baseline);
-  if (!baselines)
-    return baselines.takeError();
+llvm::Error Judge::run(ArrayRef<Tensor> inputs, ArrayRef<Tensor> actual,
+                       raw_ostream &stream, const Redraw &redraw) {
+  if (llvm::Error error = addSample(inputs, actual.take_front(names.size())))
+    return error;
+  bool passed = true;
+  for (auto [index, name, unit] : llvm::enumerate(names, units)) {
+    const Sample &sample = samples.front();
+    Verdict verdict = compare({sample.actual[index], sample.reference[index],
+                               sample.baseline[index], unit});
+    if (!verdict.passed && redraw &&
+        sample.actual[index].getShape() == sample.reference[index].getShape()) {
+      if (llvm::Error error = addDraws(redraw))
+        return error;
+      llvm::Expected<Verdict> pooled = comparePooled(samples, index, unit);
+      if (!pooled)
+        return pooled.takeError();
+      if (pooled->passed)
+        verdict = *pooled;
+    }
+    stream << "check " << name << ": " << (verdict.passed ? "ok, " : "WRONG, ")
+           << verdict.details << '\n';
+    passed &= verdict.passed;
+  }
+  if (!passed)
+    return llvm::createStringError("the " + kind +
+                                   " differ from the interpreter's");
+  return llvm::Error::success();
+}
 
+llvm::Error driver::checkResults(func::FuncOp graph, ArrayRef<Tensor> arguments,
+                                 ArrayRef<Tensor> results, raw_ostream &stream,
+                                 const Redraw &redraw) {
+  Judge judge = {"results", /*first=*/0,
+                 [&](ArrayRef<Tensor> inputs, Precision precision) {
+                   return interpret(graph, inputs.take_front(arguments.size()),
+                                    precision);
+                 }};
+  DenseMap<Value, double> units = findUnits(graph);
+  for (auto [index, value] :
+       llvm::enumerate(graph.front().getTerminator()->getOperands())) {
+    judge.names.push_back(fuse::getResultName(graph, index));
+    judge.units.push_back(units.lookup(value));
+  }
+  return judge.run(arguments, results, stream, redraw);
+}
+
+llvm::Error driver::checkGradients(func::FuncOp graph,
+                                   const GradientOptions &request,
+                                   ArrayRef<Tensor> arguments,
+                                   ArrayRef<Tensor> incoming,
+                                   ArrayRef<Tensor> gradients,
+                                   raw_ostream &stream, const Redraw &redraw) {
+  Judge judge = {"gradients", /*first=*/graph.getNumResults(),
+                 [&](ArrayRef<Tensor> inputs, Precision precision) {
+                   return interpretGradients(
+                       graph, inputs.take_front(arguments.size()),
+                       request.results, inputs.drop_front(arguments.size()),
+                       request.arguments, precision);
+                 }};
   // A gradient passes back through all that lies before the results.
   DenseMap<Value, double> units = findUnits(graph);
   double unit = 0;
   for (unsigned result : request.results)
     unit = std::max(
         unit, units.lookup(graph.front().getTerminator()->getOperand(result)));
-  bool passed = true;
-  for (auto [argument, actual, reference, baseline] :
-       llvm::zip_equal(request.arguments, gradients, *references, *baselines))
-    passed &=
-        printVerdict(getGradientName(fuse::getArgumentName(graph, argument)),
-                     {actual, reference, baseline,
-                      std::max(unit, getUnit(actual.getType()))},
-                     stream);
-  if (!passed)
-    return llvm::createStringError(
-        "the gradients differ from the interpreter's");
-  return llvm::Error::success();
+  for (auto [argument, actual] :
+       llvm::zip_equal(request.arguments, gradients)) {
+    judge.names.push_back(
+        getGradientName(fuse::getArgumentName(graph, argument)));
+    judge.units.push_back(std::max(unit, getUnit(actual.getType())));
+  }
+  std::vector<Tensor> inputs = arguments;
+  llvm::append_range(inputs, incoming);
+  return judge.run(inputs, gradients, stream, redraw);
 }

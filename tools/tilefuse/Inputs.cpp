@@ -275,7 +275,7 @@ Expected<Inputs> Gatherer::finish(uint64_t seed) {
 
 Expected<Inputs> driver::gatherInputs(mlir::func::FuncOp graph,
                                       ArrayRef<unsigned> receiving,
-                                      const CommandLine &line) {
+                                      const CommandLine &line, unsigned draw) {
   uint64_t seed = 0;
   if (auto text = line.get("--seed"); text && !to_integer(*text, seed, 10))
     return usageError("--seed needs a whole number, but got '" + *text + "'");
@@ -295,5 +295,5 @@ Expected<Inputs> driver::gatherInputs(mlir::func::FuncOp graph,
   for (StringRef path : checkpoints)
     if (Error error = gatherer.addCheckpoint(path))
       return error;
-  return gatherer.finish(seed);
+  return gatherer.finish(seed + draw);
 }

@@ -20,10 +20,10 @@ struct Inputs {
 };
 
 /// Follows --input, --shape and --seed. Gradients arrive at the results at
-/// `receiving`.
+/// `receiving`. Each `draw` gives other random tensors.
 llvm::Expected<Inputs> gatherInputs(mlir::func::FuncOp graph,
                                     llvm::ArrayRef<unsigned> receiving,
-                                    const CommandLine &line);
+                                    const CommandLine &line, unsigned draw = 0);
 
 } // namespace tilefuse::driver
 

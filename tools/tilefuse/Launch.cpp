@@ -3,6 +3,7 @@
 #include "runtime/launcher/ElementType.h"
 
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/ADT/StringExtras.h"
 
 #include <array>
 
@@ -35,29 +36,42 @@ static tilefuse_value toScalar(const Tensor &tensor) {
   return {TILEFUSE_INTEGER, {.integer = number.integer}};
 }
 
-Expected<Launch::DeviceTensor *> Launch::upload(const Tensor &tensor) {
-  auto buffer = DeviceBuffer::allocate(device, tensor.getBytes().size());
-  if (!buffer)
-    return buffer.takeError();
-  if (Error error = (*buffer)->upload(tensor.getBytes().data()))
+Expected<Launch::DeviceTensor *> Launch::upload(StringRef name,
+                                                const Tensor &tensor) {
+  DeviceTensor &placed = tensors.emplace_back(
+      DeviceTensor{&tensor.getType(), Shape(tensor.getShape())});
+  StringRef bytes = tensor.getBytes();
+  if (auto given = strides.find(name); given != strides.end()) {
+    if (Error error = StridedCopy::create(name, tensor, given->second)
+                          .moveInto(placed.strided))
+      return error;
+    bytes = toStringRef(placed.strided->getBuffer());
+  }
+  if (Error error =
+          DeviceBuffer::allocate(device, bytes.size()).moveInto(placed.buffer))
     return error;
-  DeviceTensor &placed = tensors.emplace_back(DeviceTensor{
-      &tensor.getType(), Shape(tensor.getShape()), std::move(*buffer)});
+  if (Error error = placed.buffer->upload(bytes.data()))
+    return error;
   placed.view = {.data = placed.buffer->data(),
                  .device = device,
                  .ndim = static_cast<int32_t>(placed.shape.size()),
                  .dtype = toDataType(tensor.getType()),
                  .shape = placed.shape.data()};
+  if (placed.strided) {
+    placed.view.strides = placed.strided->getSteps();
+    placed.view.byte_offset = placed.strided->getStart();
+  }
   return &placed;
 }
 
 Error Launch::addArguments(ArrayRef<Tensor> inputs) {
   for (auto [index, input] : enumerate(inputs)) {
-    if (tilefuse_argument_at(function, index)->kind != TILEFUSE_TENSOR) {
+    const tilefuse_parameter &argument = *tilefuse_argument_at(function, index);
+    if (argument.kind != TILEFUSE_TENSOR) {
       arguments.push_back(toScalar(input));
       continue;
     }
-    Expected<DeviceTensor *> placed = upload(input);
+    Expected<DeviceTensor *> placed = upload(argument.name, input);
     if (!placed)
       return placed.takeError();
     arguments.push_back({TILEFUSE_TENSOR, {.tensor = &(*placed)->view}});
@@ -89,7 +103,7 @@ Error Launch::addResults() {
     if (!poison)
       return poison.takeError();
     fill(poison->getBytes(), '\xff');
-    Expected<DeviceTensor *> placed = upload(*poison);
+    Expected<DeviceTensor *> placed = upload(result.name, *poison);
     if (!placed)
       return placed.takeError();
     results.push_back(&(*placed)->view);
@@ -107,13 +121,13 @@ Error Launch::addWorkspace() {
                         .moveInto(workspace))
     return error;
   call.workspace = workspace->data();
-  return Error::success();
+  return workspace->upload(std::string(call.workspace_size, '\xff').data());
 }
 
 Expected<std::unique_ptr<Launch>>
 Launch::prepare(const tilefuse_function *function, DLDevice device,
-                ArrayRef<Tensor> arguments) {
-  std::unique_ptr<Launch> launch(new Launch(function, device));
+                ArrayRef<Tensor> arguments, const StridesByName &strides) {
+  std::unique_ptr<Launch> launch(new Launch(function, device, strides));
   if (Error error = launch->addArguments(arguments))
     return error;
   if (Error error = launch->addResults())
@@ -141,15 +155,19 @@ Expected<std::vector<Tensor>> Launch::run() {
     return error;
   std::vector<Tensor> downloaded;
   for (const DLTensor *view : results) {
-    const DeviceTensor &result =
-        *find_if(tensors, [&](const DeviceTensor &placed) {
-          return &placed.view == view;
-        });
+    DeviceTensor &result = *find_if(tensors, [&](const DeviceTensor &placed) {
+      return &placed.view == view;
+    });
     Expected<Tensor> tensor = Tensor::create(*result.type, result.shape);
     if (!tensor)
       return tensor.takeError();
-    if (Error error = result.buffer->download(tensor->getBytes().data()))
+    if (Error error = result.buffer->download(
+            result.strided ? result.strided->getBuffer().data()
+                           : tensor->getBytes().data()))
       return error;
+    if (result.strided)
+      if (Error error = result.strided->moveTo(*tensor))
+        return error;
     downloaded.push_back(std::move(*tensor));
   }
   return downloaded;

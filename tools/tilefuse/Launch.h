@@ -4,7 +4,7 @@
 #define TILEFUSE_TOOLS_TILEFUSE_LAUNCH_H
 
 #include "runtime/jit/DeviceAccess.h"
-#include "tools/tilefuse/Tensor.h"
+#include "tools/tilefuse/Strides.h"
 
 #include <deque>
 
@@ -16,11 +16,11 @@ llvm::Error toError(tilefuse_status status);
 class Launch {
 public:
   /// Checks and uploads the arguments, allocates results and workspace, and
-  /// compiles. Results start with all bits set, which is NaN for floats, so an
-  /// element that no kernel writes stands out.
+  /// compiles. Results and workspace start with all bits set, which is NaN for
+  /// floats, so an element that no kernel writes stands out.
   static llvm::Expected<std::unique_ptr<Launch>>
   prepare(const tilefuse_function *function, DLDevice device,
-          llvm::ArrayRef<Tensor> arguments);
+          llvm::ArrayRef<Tensor> arguments, const StridesByName &strides = {});
 
   /// Runs once, and waits for the results.
   llvm::Expected<std::vector<Tensor>> run();
@@ -30,17 +30,20 @@ public:
   llvm::Expected<double> time();
 
 private:
-  Launch(const tilefuse_function *function, DLDevice device)
-      : function(function), device(device) {}
+  Launch(const tilefuse_function *function, DLDevice device,
+         StridesByName strides)
+      : function(function), device(device), strides(std::move(strides)) {}
 
   struct DeviceTensor {
     const ElementType *type;
     Shape shape;
     std::unique_ptr<DeviceBuffer> buffer;
     DLTensor view;
+    std::optional<StridedCopy> strided;
   };
 
-  llvm::Expected<DeviceTensor *> upload(const Tensor &tensor);
+  llvm::Expected<DeviceTensor *> upload(llvm::StringRef name,
+                                        const Tensor &tensor);
   llvm::Error addArguments(llvm::ArrayRef<Tensor> inputs);
   llvm::Error addResults();
   llvm::Error addWorkspace();
@@ -48,6 +51,7 @@ private:
 
   const tilefuse_function *function;
   DLDevice device;
+  StridesByName strides;
   /// The call points into these, so they must not move.
   std::deque<DeviceTensor> tensors;
   std::vector<tilefuse_value> arguments;

@@ -33,6 +33,19 @@ struct Step {
   /// Of its arguments and results.
   double bytes = 0;
 };
+
+/// Launches the forward, and with --grad the backward.
+struct Runner {
+  /// Gives the results, then the gradients.
+  Expected<std::vector<Tensor>> run(Inputs &inputs);
+  Error runStep(Step &step, const tilefuse_function *function,
+                ArrayRef<Tensor> arguments) const;
+
+  const Subject &subject;
+  DLDevice device;
+  const StridesByName &strides;
+  Step forward = {}, backward = {};
+};
 } // namespace
 
 static Expected<Output> parseOutput(StringRef text,
@@ -109,17 +122,79 @@ static void printTensors(const Inputs &inputs, ArrayRef<std::string> names,
   outs().flush();
 }
 
-static Expected<Step> runStep(const tilefuse_function *function,
-                              DLDevice device, ArrayRef<Tensor> arguments) {
-  Step step;
-  if (Error error =
-          Launch::prepare(function, device, arguments).moveInto(step.launch))
+Error Runner::runStep(Step &step, const tilefuse_function *function,
+                      ArrayRef<Tensor> arguments) const {
+  if (Error error = Launch::prepare(function, device, arguments, strides)
+                        .moveInto(step.launch))
     return error;
   if (Error error = step.launch->run().moveInto(step.results))
     return error;
   for (const Tensor &tensor : concat<const Tensor>(arguments, step.results))
     step.bytes += static_cast<double>(tensor.getBytes().size());
-  return step;
+  return Error::success();
+}
+
+Expected<std::vector<Tensor>> Runner::run(Inputs &inputs) {
+  // Elements that share an address have one value, for the interpreter too.
+  for (auto [name, tensor] : zip_equal(inputs.names, inputs.tensors)) {
+    if (!strides.contains(name))
+      continue;
+    Expected<StridedCopy> copy =
+        StridedCopy::create(name, tensor, strides.at(name));
+    if (Error error = copy ? copy->moveTo(tensor) : copy.takeError())
+      return error;
+  }
+  FuncOp graph = subject.graph;
+  const Derivatives &functions = subject.functions;
+  ArrayRef<Tensor> arguments =
+      ArrayRef(inputs.tensors).take_front(graph.getNumArguments());
+  if (Error error = runStep(forward, functions.forward, arguments))
+    return error;
+  if (functions.backward)
+    if (Error error = runStep(
+            backward, functions.backward,
+            gatherBackwardArguments(
+                functions.backward, subject.request, arguments, forward.results,
+                ArrayRef(inputs.tensors).drop_front(arguments.size()))))
+      return error;
+  // The gradients take the place of what was saved.
+  std::vector<Tensor> outputs = std::move(forward.results);
+  outputs.erase(outputs.begin() + graph.getNumResults(), outputs.end());
+  llvm::move(backward.results, std::back_inserter(outputs));
+  return outputs;
+}
+
+static Error check(const Runner &runner, const CommandLine &line,
+                   const Inputs &inputs, ArrayRef<Tensor> outputs) {
+  FuncOp graph = runner.subject.graph;
+  const GradientOptions &request = runner.subject.request;
+  // The interpreter is too slow to repeat large cases.
+  constexpr size_t mostElements = 1 << 20;
+  size_t elements = 0;
+  for (const Tensor &tensor : concat<const Tensor>(inputs.tensors, outputs))
+    elements += tensor.size();
+  Redraw redraw;
+  if (elements <= mostElements && is_contained(inputs.origins, "random"))
+    redraw = [&](unsigned number) -> Expected<Draw> {
+      Expected<Inputs> others =
+          gatherInputs(graph, request.results, line, number);
+      if (!others)
+        return others.takeError();
+      auto results =
+          Runner{runner.subject, runner.device, runner.strides}.run(*others);
+      if (!results)
+        return results.takeError();
+      return Draw{std::move(others->tensors), std::move(*results)};
+    };
+
+  ArrayRef<Tensor> given = inputs.tensors;
+  ArrayRef<Tensor> arguments = given.take_front(graph.getNumArguments());
+  Error error = checkResults(graph, arguments, outputs, outs(), redraw);
+  if (error || !runner.backward.launch)
+    return error;
+  return checkGradients(
+      graph, request, arguments, given.drop_front(arguments.size()),
+      outputs.drop_front(graph.getNumResults()), outs(), redraw);
 }
 
 static Error printTime(StringRef label, Step &step, double flops) {
@@ -163,7 +238,6 @@ static Error run(const CommandLine &line) {
     return subject.takeError();
   FuncOp graph = subject->graph;
   const GradientOptions &request = subject->request;
-  Derivatives functions = subject->functions;
   Expected<DeviceInfo> device = chooseDevice(line);
   if (!device)
     return device.takeError();
@@ -172,43 +246,28 @@ static Error run(const CommandLine &line) {
     return inputs.takeError();
   ArrayRef<Tensor> arguments =
       ArrayRef(inputs->tensors).take_front(graph.getNumArguments());
-  ArrayRef<Tensor> incoming =
-      ArrayRef(inputs->tensors).drop_front(arguments.size());
   std::vector<std::string> names = nameOutputs(graph, request);
   Expected<std::vector<Output>> outputs = parseOutputs(line, names, *inputs);
   if (!outputs)
     return outputs.takeError();
+  Expected<StridesByName> strides =
+      parseStrides(line, to_vector(concat<std::string>(inputs->names, names)));
+  if (!strides)
+    return strides.takeError();
 
-  Step forward, backward;
-  if (Error error = runStep(functions.forward, device->device, arguments)
-                        .moveInto(forward))
+  Runner runner = {*subject, device->device, *strides};
+  std::vector<Tensor> results;
+  if (Error error = runner.run(*inputs).moveInto(results))
     return error;
-  if (functions.backward)
-    if (Error error = runStep(functions.backward, device->device,
-                              gatherBackwardArguments(
-                                  functions.backward, request, arguments,
-                                  forward.results, incoming))
-                          .moveInto(backward))
-      return error;
-  // The gradients take the place of what was saved.
-  std::vector<Tensor> results = std::move(forward.results);
-  results.erase(results.begin() + graph.getNumResults(), results.end());
-  llvm::move(backward.results, std::back_inserter(results));
-
   outs() << formatv("{0} on {1} ({2})\n", graph.getName(), device->id,
                     device->target);
   printTensors(*inputs, names, results);
-  if (line.has("--check")) {
-    Error error = checkResults(graph, arguments, results, outs());
-    if (!error && functions.backward)
-      error = checkGradients(
-          graph, request, arguments, incoming,
-          ArrayRef(results).drop_front(graph.getNumResults()), outs());
-    if (error)
+  if (line.has("--check"))
+    if (Error error = check(runner, line, *inputs, results))
       return error;
-  }
   if (line.has("--time"))
-    if (Error error = printTimes(graph, arguments, forward, backward))
+    if (Error error =
+            printTimes(graph, arguments, runner.forward, runner.backward))
       return error;
   for (const Output &output : *outputs)
     if (Error error = save(output, names, results))
@@ -225,6 +284,10 @@ Command driver::getRunCommand() {
                 "FILE.safetensors for all results\n"
                 "[NAME=]FILE.npy for one. Repeat as needed.",
                 /*repeats=*/true, "-o"},
+               {"--strides", "STRIDES",
+                "NAME=A,B[+OFFSET] lays a tensor out in memory,\n"
+                "in elements. Repeat as needed. Default: row by row.",
+                /*repeats=*/true},
                {"--simulate", "",
                 "Run the target's kernels on the CPU, lane by lane,\n"
                 "and fail on a bad access, a race or a deadlock."},

@@ -6,7 +6,7 @@
 // RUN: %{with} 's/TARGET/gfx942/; s/FIELDS/stages = 1, copy = 0/' | %{lower} | FileCheck %s --check-prefix=REGISTERS
 // RUN: %{with} 's/TARGET/sm_80/; s/FIELDS/stages = 3, copy = 1/' | not %{lower} 2>&1 | FileCheck %s --check-prefix=DEEP
 
-// DEEP: error: only a copy engine fills more than 2 stages
+// DEEP: error: the schedule has more than 2 stages, which only a copy engine fills
 
 !rows = !tile.view<?x64xf16, strides [?, 1], align 16>
 !table = !tile.view<?xi32, strides [1], align 4>

@@ -1,0 +1,1 @@
+"""Random graphs, checked against the driver's interpreter. See docs/development.md."""

@@ -1,0 +1,143 @@
+"""An attention op with random operands, clauses and regions."""
+
+import itertools
+from collections.abc import Callable
+
+from . import elementwise, reductions, shapes
+from .graph import Dim, Graph, Shape, Value, listed
+from .regions import AXES, Regions
+
+DIMENSIONS = [16, 32, 32, 64, 64, 64, 128, 128, 8, 24, 40, 72, 80, 96, 5, 33, 160, 256, 272]
+LENGTHS = [0, 1, 1, 2, 7, 16, 17, 31, 48, 64, 65, 100, 128, 129, 150, 200, 257, 300, 520]
+# The most multiply-adds of the first product, which keeps the interpreter quick.
+MOST_WORK = 1_500_000
+PREPARATIONS: list[Callable[[Graph, Value], Value]] = [
+    reductions.rotary,
+    reductions.norm,
+    elementwise.dropout,
+    lambda graph, x: elementwise.multiply(graph, x, elementwise.fresh(graph, x)),
+]
+
+
+def operand(graph: Graph, element: str, shape: Shape) -> Value:
+    """An argument, as it is or through what models put before attention."""
+    kind = graph.random.choice(["plain"] * 6 + ["tokens", "tokens", "slice", "repeated", "step"])
+    batch, heads, length, dim = shape
+    if kind == "tokens":
+        return graph.transpose(graph.argument(element, (batch, length, heads, dim)), [0, 2, 1, 3])
+    if kind == "slice":
+        start = graph.random.choice([0, 3, 8, dim.size])
+        whole = graph.argument(element, (batch, heads, length, Dim(2 * dim.size + 8)))
+        return shapes.cut(graph, whole, 3, f"{start}:{start + dim.size}", dim)
+    value = graph.argument(element, shape)
+    if kind == "repeated":
+        graph.repeated[value.name] = graph.random.randrange(2)
+    if kind == "step":
+        value = graph.random.choice(PREPARATIONS)(graph, value)
+    return graph.cast(elementwise.tamed(graph, value), element)
+
+
+def offsets(graph: Graph, sequences: Dim, total: int) -> Value:
+    inner = graph.random.choices(range(total + 1), k=sequences.size - 1)
+    ends = [0, *sorted([*inner, total - (total > 8 and graph.chance(0.3)) * 3])]
+    return graph.table("i32", (Dim(sequences.size + 1, sequences.is_dynamic),), ends)
+
+
+class Attention:
+    def __init__(self, graph: Graph, element: str) -> None:
+        self.graph, self.element = graph, element
+        self.score_type = "f64" if element == "f64" else "f32"
+        self.clauses: list[str] = []
+        random = graph.random
+        self.dim = Dim(random.choice(DIMENSIONS))
+        self.value_dim = Dim(random.choice(DIMENSIONS)) if graph.chance(0.2) else self.dim
+        for attempt in itertools.count():
+            self.batch, self.key_heads = graph.dim([1, 1, 2, 3], 0.7), graph.dim([1, 1, 2, 3], 0.6)
+            group = random.choice([1, 1, 1, 2, 3, 4])
+            self.heads = Dim(self.key_heads.size * group, self.key_heads.is_dynamic)
+            self.queries, self.keys = (graph.dim(LENGTHS, 0.75) for _ in range(2))
+            if graph.chance(0.4):
+                self.keys = self.queries
+            scores = self.batch.size * self.heads.size * self.queries.size * self.keys.size
+            is_small = scores * max(self.dim.size, self.value_dim.size, 48) <= MOST_WORK
+            if is_small and (scores or attempt == 0):
+                break
+        self.query_batch = self.key_batch = self.batch
+        self.slots = self.keys
+
+    def pack_queries(self) -> None:
+        self.query_batch = Dim(1)
+        ends = offsets(self.graph, self.batch, self.queries.size)
+        self.clauses.append(f"query_offsets({ends.typed})")
+
+    def pack_keys(self) -> None:
+        self.key_batch = Dim(1)
+        self.clauses.append(f"key_offsets({offsets(self.graph, self.batch, self.keys.size).typed})")
+
+    def use_cache(self) -> None:
+        graph, random, batch = self.graph, self.graph.random, self.batch
+        used = random.choices(range(self.keys.size + 1), k=batch.size)
+        self.clauses.append(f"lengths({graph.table('i32', (batch,), used).typed})")
+        if graph.chance(0.3):
+            self.clauses.append("deterministic")
+        if graph.chance(0.4):
+            return
+        self.slots = graph.dim([1, 5, 8, 16, 16, 64], 0.2)
+        most = Dim(self.keys.size // self.slots.size + 1, batch.is_dynamic)
+        self.key_batch = Dim(batch.size * most.size + 1, True)
+        pages = random.sample(range(self.key_batch.size), batch.size * most.size)
+        self.clauses.append(f"table({graph.table('i32', (batch, most), pages).typed})")
+
+    def choose_sequences(self) -> None:
+        graph = self.graph
+        if not graph.has_gradients and graph.chance(0.5):
+            self.use_cache()
+            if graph.chance(0.4):
+                self.pack_queries()
+        elif graph.chance(0.15):
+            sides = [self.pack_queries, self.pack_keys]
+            for pack in graph.random.sample(sides, graph.random.choice([1, 2, 2])):
+                pack()
+
+    def emit(self) -> Value:
+        graph, element = self.graph, self.element
+        self.choose_sequences()
+        is_short = bool(self.clauses) or min(self.queries.size, self.keys.size) < 32
+        rows = (self.query_batch, self.heads, self.queries)
+        slots = (self.key_batch, self.key_heads, self.slots)
+        q = operand(graph, element, (*rows, self.dim))
+        k = operand(graph, element, (*slots, self.dim))
+        v = operand(graph, element, (*slots, self.value_dim))
+        if graph.chance(0.3):
+            scale = graph.scalar(
+                self.score_type, graph.random.choice([1, 1.5, -1]) / self.dim.size**0.5
+            )
+            self.clauses.append(f"scale({scale.typed})")
+        has_sinks, has_lse = graph.chance(0.15), graph.chance(0.25)
+        # Without either, the gradient of a row with one key would cancel to zero.
+        has_lse |= is_short and graph.has_gradients and not has_sinks
+        if has_sinks:
+            self.clauses.append(f"sinks({graph.argument(self.score_type, (self.heads,)).typed})")
+        if graph.chance(0.15):
+            self.clauses += [
+                f"dropout({elementwise.probability(graph)})",
+                elementwise.seeding(graph),
+            ]
+
+        extents = (self.batch, self.heads, self.queries, self.keys)
+        regions, bodies = Regions(graph, dict(zip(AXES, extents, strict=True))), list[str]()
+        if graph.chance(0.55):
+            regions.score(self.score_type, bodies)
+        if graph.chance(0.7):
+            regions.mask(bodies)
+        like = q.rounded(k, v, shape=(*rows, self.value_dim), size=0.5, is_patterned=True)
+        results = [graph.named(like)]
+        if has_lse:
+            results.append(graph.named(like.but(element=self.score_type, shape=rows)))
+            graph.results.append(results[1])
+        graph.lines += [
+            f"{listed(results)} = fuse.attention {q}, {k}, {v} {' '.join(self.clauses)}",
+            f"    : {q.type}, {k.type}, {v.type} -> {listed([value.type for value in results])}",
+            *bodies,
+        ]
+        return results[0]

@@ -157,7 +157,7 @@ Status Function::withPlan(const tilefuse_call &call, Use use) const {
     workspaceBytes = addAlignmentSlack(values[plan.workspaceBytes]);
   if (!workspaceBytes)
     return binding.refuse("the tensors' sizes overflow 64 bits");
-  return use(binding, *(*variant)->executable, values, *workspaceBytes);
+  return use(binding, **variant, values, *workspaceBytes);
 }
 
 Status Function::getResultShapes(const tilefuse_call &call,
@@ -181,7 +181,7 @@ Status Function::getResultShapes(const tilefuse_call &call,
 Status Function::getWorkspaceSize(const tilefuse_call &call,
                                   size_t &size) const {
   size_t needed = 0;
-  TILEFUSE_TRY(withPlan(call, [&](const Binding &, const Executable &,
+  TILEFUSE_TRY(withPlan(call, [&](const Binding &, const LoadedVariant &,
                                   int64_t *, int64_t workspaceBytes) {
     needed = workspaceBytes;
     return Status();
@@ -217,17 +217,29 @@ Status Function::getWorkspaceBound(const tilefuse_call &call,
 
 Status Function::prepare(const tilefuse_call &call) const {
   return withPlan(call,
-                  [](const Binding &, const Executable &executable, int64_t *,
-                     int64_t) { return executable.prepare(); });
+                  [](const Binding &, const LoadedVariant &variant, int64_t *,
+                     int64_t) { return variant.executable->prepare(); });
+}
+
+Status Function::listBusyKernels(const tilefuse_call &call,
+                                 std::vector<std::string> &names) const {
+  return withPlan(call, [&](const Binding &, const LoadedVariant &variant,
+                            const int64_t *values, int64_t) {
+    for (const Kernel &kernel : variant.plan.kernels)
+      if (values[kernel.items] > 0)
+        names.push_back(kernel.name);
+    return Status();
+  });
 }
 
 Status Function::launch(const tilefuse_call &call) const {
-  TILEFUSE_TRY(withPlan(call, [&](const Binding &binding,
-                                  const Executable &executable, int64_t *values,
-                                  int64_t workspaceBytes) {
-    TILEFUSE_TRY(binding.checkWorkspace(workspaceBytes));
-    return executable.launch({values, call.stream, binding.getElementCount()});
-  }));
+  TILEFUSE_TRY(
+      withPlan(call, [&](const Binding &binding, const LoadedVariant &variant,
+                         int64_t *values, int64_t workspaceBytes) {
+        TILEFUSE_TRY(binding.checkWorkspace(workspaceBytes));
+        return variant.executable->launch(
+            {values, call.stream, binding.getElementCount()});
+      }));
   getCounter(TILEFUSE_LAUNCHES).fetch_add(1, std::memory_order_relaxed);
   return {};
 }

@@ -48,6 +48,9 @@ public:
   Status prepare(const tilefuse_call &call) const;
   Status launch(const tilefuse_call &call) const;
 
+  /// The names of those that have any work in this call.
+  Status listBusyKernels(const tilefuse_call &call,
+                         std::vector<std::string> &names) const;
   /// Later calls ask the source again. What is loaded stays loaded, since
   /// launches and captured graphs may still use it.
   void forgetCode() const;

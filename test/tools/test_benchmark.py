@@ -88,3 +88,14 @@ def test_first_calls(tmp_path):
     empty, warm = json.loads(report.read_text())["cases"]
     assert (empty["suite"], warm["suite"]) == ("first-call-empty", "first-call-warm")
     assert f" {warm['contenders']['tilefuse']['figure']:.1f} |" in process.stdout
+
+
+def test_tuning(tmp_path):
+    report = tmp_path / "report.json"
+    options = ["--case", "rms_norm .*2880", "--seconds", "1", "--json", report]
+    process = run("-m", "tools.benchmark.tuning", *options)
+    assert process.returncode == 0, process.stdout + process.stderr
+    cases = json.loads(report.read_text())["cases"]
+    assert [case["suite"] for case in cases] == ["tuning-forward", "tuning-backward"]
+    for default, tuned in (case["contenders"].values() for case in cases):
+        assert f"| {tuned['figure'] / default['figure']:.3f} |" in process.stdout

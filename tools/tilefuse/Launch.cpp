@@ -11,6 +11,8 @@ using namespace llvm;
 using namespace tilefuse;
 using namespace tilefuse::driver;
 
+constexpr char poison = '\xff';
+
 Error driver::toError(tilefuse_status status) {
   if (status == TILEFUSE_OK)
     return Error::success();
@@ -99,11 +101,11 @@ Error Launch::addResults() {
       results.push_back(arguments[result.updates].as.tensor);
       continue;
     }
-    Expected<Tensor> poison = Tensor::create(fromDataType(result.dtype), shape);
-    if (!poison)
-      return poison.takeError();
-    fill(poison->getBytes(), '\xff');
-    Expected<DeviceTensor *> placed = upload(result.name, *poison);
+    Expected<Tensor> fresh = Tensor::create(fromDataType(result.dtype), shape);
+    if (!fresh)
+      return fresh.takeError();
+    fill(fresh->getBytes(), poison);
+    Expected<DeviceTensor *> placed = upload(result.name, *fresh);
     if (!placed)
       return placed.takeError();
     results.push_back(&(*placed)->view);
@@ -113,15 +115,19 @@ Error Launch::addResults() {
   return Error::success();
 }
 
-Error Launch::addWorkspace() {
-  if (Error error = toError(
-          tilefuse_workspace_size(function, &call, &call.workspace_size)))
+Error Launch::admit(const tilefuse_function *version) {
+  size_t size = 0;
+  if (Error error = toError(tilefuse_workspace_size(version, &call, &size)))
     return error;
-  if (Error error = DeviceBuffer::allocate(device, call.workspace_size)
-                        .moveInto(workspace))
-    return error;
-  call.workspace = workspace->data();
-  return workspace->upload(std::string(call.workspace_size, '\xff').data());
+  if (!workspace || size > call.workspace_size) {
+    if (Error error = DeviceBuffer::allocate(device, size).moveInto(workspace))
+      return error;
+    if (Error error = workspace->upload(std::string(size, poison).data()))
+      return error;
+    call.workspace = workspace->data();
+    call.workspace_size = size;
+  }
+  return toError(tilefuse_prepare(version, &call));
 }
 
 Expected<std::unique_ptr<Launch>>
@@ -132,17 +138,53 @@ Launch::prepare(const tilefuse_function *function, DLDevice device,
     return error;
   if (Error error = launch->addResults())
     return error;
-  if (Error error = launch->addWorkspace())
-    return error;
-  if (Error error = toError(tilefuse_prepare(function, &launch->call)))
+  if (Error error = launch->admit(function))
     return error;
   return launch;
+}
+
+uint64_t Launch::countBytes() const {
+  uint64_t bytes = 0;
+  for (const DeviceTensor &tensor : tensors)
+    bytes += tensor.buffer->size();
+  return bytes;
+}
+
+Launch::DeviceTensor &Launch::find(const DLTensor *view) {
+  return *find_if(tensors, [&](const DeviceTensor &placed) {
+    return &placed.view == view;
+  });
+}
+
+Error Launch::restoreArguments(ArrayRef<Tensor> originals) {
+  for (auto [index, view] : enumerate(results))
+    if (const int updated = tilefuse_result_at(function, index)->updates;
+        updated >= 0)
+      if (Error error =
+              find(view).buffer->upload(originals[updated].getBytes().data()))
+        return error;
+  return Error::success();
+}
+
+Error Launch::poisonResults() {
+  for (auto [index, view] : enumerate(results)) {
+    if (tilefuse_result_at(function, index)->updates >= 0)
+      continue;
+    DeviceBuffer &buffer = *find(view).buffer;
+    if (Error error = buffer.upload(std::string(buffer.size(), poison).data()))
+      return error;
+  }
+  return Error::success();
+}
+
+Error Launch::enqueue(const tilefuse_function *version) const {
+  return toError(tilefuse_launch(version, &call));
 }
 
 Expected<double> Launch::timeBatch(int64_t launches) {
   return timeOnDevice(device, [&]() -> Error {
     for (int64_t i = 0; i < launches; ++i)
-      if (Error error = toError(tilefuse_launch(function, &call)))
+      if (Error error = enqueue(function))
         return error;
     return Error::success();
   });
@@ -153,11 +195,13 @@ Expected<std::vector<Tensor>> Launch::run() {
   // download.
   if (Error error = timeBatch(1).takeError())
     return error;
+  return download();
+}
+
+Expected<std::vector<Tensor>> Launch::download() {
   std::vector<Tensor> downloaded;
   for (const DLTensor *view : results) {
-    DeviceTensor &result = *find_if(tensors, [&](const DeviceTensor &placed) {
-      return &placed.view == view;
-    });
+    DeviceTensor &result = find(view);
     Expected<Tensor> tensor = Tensor::create(*result.type, result.shape);
     if (!tensor)
       return tensor.takeError();

@@ -22,6 +22,19 @@ public:
   prepare(const tilefuse_function *function, DLDevice device,
           llvm::ArrayRef<Tensor> arguments, const StridesByName &strides = {});
 
+  const tilefuse_call &getCall() const { return call; }
+  /// Those of the arguments and the results.
+  uint64_t countBytes() const;
+
+  /// Makes room for a function of the same signature, and compiles it.
+  llvm::Error admit(const tilefuse_function *version);
+  llvm::Error enqueue(const tilefuse_function *version) const;
+  /// Those that the function updates in place.
+  llvm::Error restoreArguments(llvm::ArrayRef<Tensor> originals);
+  /// Those that update no argument.
+  llvm::Error poisonResults();
+  llvm::Expected<std::vector<Tensor>> download();
+
   /// Runs once, and waits for the results.
   llvm::Expected<std::vector<Tensor>> run();
 
@@ -44,9 +57,9 @@ private:
 
   llvm::Expected<DeviceTensor *> upload(llvm::StringRef name,
                                         const Tensor &tensor);
+  DeviceTensor &find(const DLTensor *view);
   llvm::Error addArguments(llvm::ArrayRef<Tensor> inputs);
   llvm::Error addResults();
-  llvm::Error addWorkspace();
   llvm::Expected<double> timeBatch(int64_t launches);
 
   const tilefuse_function *function;

@@ -8,11 +8,8 @@ import torch
 
 from . import _native
 from ._errors import Error
-from ._signature import Signature
+from ._signature import DETERMINISTIC, MEMORY_SAVING, Derivation, Signature
 from ._torch import Torch, refuse_transforms
-
-_MEMORY_SAVING = 1
-_DETERMINISTIC = 2
 
 
 class _Role(IntEnum):
@@ -40,7 +37,12 @@ class _Pair:
         source = signature.source
         self.forward, self.backward = (
             Torch(
-                Signature(signature.module, half, source),
+                Signature(
+                    signature.module,
+                    half,
+                    source,
+                    Derivation(signature, distinct, flags, side == "backward"),
+                ),
                 (signature.escaped_source, signature.name, f"{side} {wanted.hex()} {flags}"),
             )
             for side, half in zip(("forward", "backward"), raw, strict=True)
@@ -112,7 +114,7 @@ class Autograd:
 
     def __init__(self, signature: Signature, memory_saving: bool) -> None:
         self._signature = signature
-        self._flags = _MEMORY_SAVING * memory_saving
+        self._flags = MEMORY_SAVING * memory_saving
         self._pairs: dict[tuple[bytes, int], _Pair] = {}
 
     def _find_pair(self, wanted: bytes, flags: int) -> _Pair:
@@ -129,7 +131,7 @@ class Autograd:
     def call(self, like: torch.Tensor, arguments: tuple[Any, ...], launch: bool) -> Any:
         wanted = bytes([getattr(value, "requires_grad", False) for value in arguments])
         is_deterministic = torch.are_deterministic_algorithms_enabled()
-        pair = self._find_pair(wanted, self._flags | _DETERMINISTIC * is_deterministic)
+        pair = self._find_pair(wanted, self._flags | DETERMINISTIC * is_deterministic)
         if launch:
             refuse_transforms(self._signature)
             return TilefuseFunction.apply(pair, *arguments)  # type: ignore[no-untyped-call]

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ._errors import ArgumentError
 
 if TYPE_CHECKING:
     from ._native import RawFunction, RawParameter
+
+# tilefuse.h's tilefuse_gradient_flag.
+MEMORY_SAVING = 1
+DETERMINISTIC = 2
 
 _DLPACK_KINDS = {
     0: "int{}",
@@ -52,15 +57,31 @@ def _read_parameter(raw: RawParameter) -> Parameter:
     )
 
 
+class Derivation(NamedTuple):
+    """How one half of a forward and backward pair came from another function."""
+
+    original: Signature
+    wanted: bytes
+    flags: int
+    is_backward: bool
+
+
+SIGNATURES: weakref.WeakValueDictionary[tuple[int, int], Signature] = weakref.WeakValueDictionary()
+"""All that are alive, by the `id` of their module and their index in it."""
+
+
 class Signature:
     """A function of a native module, which was compiled from `source`."""
 
-    def __init__(self, module: object, raw: RawFunction, source: str) -> None:
+    def __init__(
+        self, module: object, raw: RawFunction, source: str, derivation: Derivation | None = None
+    ) -> None:
         self.module = module
         self.source = source
         # Inductor copies an operator's arguments into one-line comments of its code.
         self.escaped_source = source.encode("unicode_escape").decode()
         self.index, self.name, arguments, results = raw
+        self.derivation = derivation
         self.arguments = tuple(map(_read_parameter, arguments))
         self.results = tuple(map(_read_parameter, results))
         self.tensor_positions = [i for i, p in enumerate(self.arguments) if p.shape is not None]
@@ -71,6 +92,7 @@ class Signature:
             for p in self.arguments
         )
         self.updated_positions = [p.updates for p in self.results if p.updates is not None]
+        SIGNATURES[id(module), self.index] = self
 
     def error(self, message: str) -> ArgumentError:
         return ArgumentError(f"{self.name}: {message}")

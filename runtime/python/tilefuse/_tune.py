@@ -2,18 +2,25 @@
 
 import ctypes
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
+import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from . import _native
 from .__main__ import DRIVER
 from ._errors import ArgumentError, Error
-from ._function import Function
-from ._module import compile
-from ._signature import Parameter
+from ._signature import DETERMINISTIC, MEMORY_SAVING, SIGNATURES, Derivation, Parameter, Signature
+
+_MOST_SECONDS = 1e6
+# A process has one observer of launches.
+_recording = threading.RLock()
 
 _SAFETENSORS_TYPES = {
     "bool": "BOOL",
@@ -34,7 +41,7 @@ def _to_bytes(tensor: Any) -> bytes:
     return bytes((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
 
 
-def _pass_argument(kind: str, parameter: Parameter, value: Any, folder: Path) -> object:
+def _pass_argument(kind: str, parameter: Parameter, value: Any, path: Path) -> object:
     """A number as it is, and for a tensor the path of a new file."""
     if kind != "t":
         return float(value) if kind == "f" else int(value)
@@ -45,7 +52,6 @@ def _pass_argument(kind: str, parameter: Parameter, value: Any, folder: Path) ->
         "data_offsets": [0, len(data)],
     }
     header = json.dumps({parameter.name: entry}).encode()
-    path = folder / f"{parameter.name}.safetensors"
     with path.open("wb") as file:
         file.writelines([len(header).to_bytes(8, "little"), header, data])
     return path
@@ -57,46 +63,108 @@ def _name_device(tensor: Any) -> str:
     return device.replace("cuda", "rocm") if is_rocm else device
 
 
-def _gradient_flags(function: Function, arguments: tuple[Any, ...]) -> list[str]:
-    torch = sys.modules.get("torch")
-    pairs = zip(function.arguments, arguments, strict=True)
-    wanted = [parameter.name for parameter, value in pairs if getattr(value, "requires_grad", 0)]
-    if not wanted or torch is None or not torch.is_grad_enabled():
-        return []
-    flags = ["--grad", "--wrt", ",".join(wanted)]
-    flags += ["--memory-saving"] * function._memory_saving
-    return flags + ["--deterministic"] * torch.are_deterministic_algorithms_enabled()
+def _gradient_flags(derivation: Derivation) -> list[str]:
+    pairs = zip(derivation.original.arguments, derivation.wanted, strict=True)
+    flags = ["--grad", "--wrt", ",".join(parameter.name for parameter, wanted in pairs if wanted)]
+    flags += ["--memory-saving"] * bool(derivation.flags & MEMORY_SAVING)
+    return flags + ["--deterministic"] * bool(derivation.flags & DETERMINISTIC)
 
 
-def tune(function: Function, /, *arguments: Any, seconds: float = 60.0) -> Function:
-    """Searches for the fastest schedules of a call, and adds them to the tuning file.
+class _Job(NamedTuple):
+    signature: Signature
+    elements: int
+    folder: Path
+    words: list[str]
+    """The driver's command line."""
 
-    Returns the function again, with those schedules. If the call would record a
-    gradient, that is tuned too. The arguments are left unchanged.
-    """
-    if not isinstance(function, Function):
-        raise ArgumentError(f"tune: expected a tilefuse.Function, got {type(function).__name__}")
-    signature = function._signature
-    arguments = signature.bind(arguments, {})
-    function.prepare(*arguments)
-    with tempfile.TemporaryDirectory(prefix="tilefuse-") as folder:
-        source = Path(folder, "graph.mlir")
+
+class _Recorder:
+    """Saves the arguments of each function's largest call, before that can change them."""
+
+    def __init__(self, folder: Path) -> None:
+        self.jobs: dict[tuple[str, ...], _Job] = {}
+        self._folder = folder
+
+    def __call__(self, module: object, index: int, arguments: tuple[Any, ...]) -> None:
+        signature = SIGNATURES[id(module), index]
+        tensors = [arguments[position] for position in signature.tensor_positions]
+        flags = []
+        if derivation := signature.derivation:
+            # The driver tunes a backward function along with its forward one.
+            if derivation.is_backward:
+                return
+            signature, flags = derivation.original, _gradient_flags(derivation)
+        sizes = [math.prod(tensor.shape) for tensor in tensors]
+        if sizes[:1] == [0]:
+            return
+        flags += ["--function", signature.name]
+        flags += ["--device", _name_device(tensors[0]) if tensors else "cpu"]
+        key = signature.source, *flags
+        known = self.jobs.get(key)
+        if known and known.elements >= sum(sizes):
+            return
+
+        folder = known.folder if known else Path(tempfile.mkdtemp(dir=self._folder))
+        source = folder / "graph.mlir"
         source.write_bytes(signature.source.encode())
-        command = [os.fspath(DRIVER), "tune", os.fspath(source), "--function", function.name]
-        command += ["--seconds", str(seconds), *_gradient_flags(function, arguments)]
-        for position in signature.tensor_positions[:1]:
-            command += ["--device", _name_device(arguments[position])]
-        for kind, parameter, value in zip(
-            signature.kinds, function.arguments, arguments, strict=True
+        for position, (kind, parameter) in enumerate(
+            zip(signature.kinds, signature.arguments, strict=True)
         ):
-            given = _pass_argument(kind, parameter, value, Path(folder))
-            command += ["--input", f"{parameter.name}={given}"]
-        # On a terminal the driver draws its progress there, and its errors too.
-        errors = None if os.isatty(2) else subprocess.PIPE
-        done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=errors, check=False)
+            path = folder / f"{position}.safetensors"
+            given = _pass_argument(kind, parameter, arguments[position], path)
+            flags += ["--input", f"{parameter.name}={given}"]
+        self.jobs[key] = _Job(signature, sum(sizes), folder, [os.fspath(source), *flags])
+
+
+def _search(job: _Job, seconds: float) -> str | None:
+    """Gives the reason if it fails."""
+    # On a terminal the driver draws its progress there, and its errors too.
+    done = subprocess.run(
+        [DRIVER, "tune", *job.words, "--seconds", str(seconds)],
+        stdout=subprocess.PIPE,
+        stderr=None if os.isatty(2) else subprocess.PIPE,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    for signature in list(SIGNATURES.values()):
+        if signature.source == job.signature.source:
+            _native.reload(signature.module)
+    print(done.stdout, end="", flush=True)
     if done.returncode:
-        reason = (done.stderr or b"").decode(errors="replace").strip()
-        raise Error(f"cannot tune {function.name}: {reason or f'exit status {done.returncode}'}")
-    module = compile(signature.source, memory_saving=function._memory_saving)
-    tuned: Function = getattr(module, function.name)
-    return tuned
+        reason = (done.stderr or "").strip() or f"exit status {done.returncode}"
+        return f"cannot tune {job.signature.name}: {reason}"
+    print(done.stderr or "", end="", file=sys.stderr)
+    return None
+
+
+def tune(
+    function: Callable[..., Any], /, *arguments: Any, seconds: float = 60.0, **named: Any
+) -> None:
+    """Calls `function` once, and searches for the fastest schedules of all that tilefuse ran in it.
+
+    A call that records a gradient has its backward pass tuned too. The results are printed and
+    added to the tuning file, and apply from the next call on.
+    """
+    if not callable(function):
+        raise ArgumentError(f"tune: expected something to call, got {type(function).__name__}")
+    if not (isinstance(seconds, (int, float)) and 0 < seconds <= _MOST_SECONDS):
+        raise ArgumentError(f"tune: seconds: expected a positive number, got {seconds!r}")
+    with tempfile.TemporaryDirectory(prefix="tilefuse-") as folder:
+        recorder = _Recorder(Path(folder))
+        with _recording:
+            outer = _native.observe(recorder)
+            try:
+                function(*arguments, **named)
+            finally:
+                _native.observe(outer)
+        if not recorder.jobs:
+            raise ArgumentError("tune: the call ran none of tilefuse's kernels")
+        deadline = time.monotonic() + seconds
+        failures = []
+        for done, job in enumerate(recorder.jobs.values()):
+            share = (deadline - time.monotonic()) / (len(recorder.jobs) - done)
+            if failure := _search(job, max(share, 1e-3)):
+                failures.append(failure)
+    if failures:
+        raise Error("\n".join(failures))

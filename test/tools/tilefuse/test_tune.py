@@ -48,12 +48,21 @@ def force(tuning_file, fields, target="host"):
     tuning_file.write_text(json.dumps(content))
 
 
+def read_entries(tuning_file):
+    return json.loads(tuning_file.read_text())["functions"]
+
+
+def count_candidates(report):
+    """Those that were timed and those that were wrong, over all functions."""
+    counts = re.findall(r"(\d+) timed, \d+ pruned, (\d+) wrong", report)
+    return tuple(sum(map(int, column)) for column in zip(*counts, strict=True))
+
+
 def test_candidates_are_checked_timed_and_recorded(tuning_file):
     report = drive(*TUNE, "--seconds", "6", "--grad")
-    counts = re.findall(r"(\d+) timed, \d+ pruned, (\d+) wrong", report)
-    assert sum(int(timed) for timed, _ in counts) > 0
-    assert [wrong for _, wrong in counts] == ["0", "0"]
-    entries = json.loads(tuning_file.read_text())["functions"]
+    timed, wrong = count_candidates(report)
+    assert (timed > 0, wrong) == (True, 0)
+    entries = read_entries(tuning_file)
     assert [entry["function"] for entry in entries] == ["norm_forward", "norm_backward"]
     assert entries[0]["gradient"] == "arguments 0; results 0"
 
@@ -62,7 +71,7 @@ def test_tuning_again_replaces_only_its_own_entry(tuning_file):
     force(tuning_file, {"future_field": 3}, target="sm_80")
     for _ in range(2):
         drive(*TUNE, "--seconds", "0.001")
-    entries = json.loads(tuning_file.read_text())["functions"]
+    entries = read_entries(tuning_file)
     assert [entry["target"] for entry in entries] == ["sm_80", "host"]
     assert entries[0]["kernels"] == {"norm_k0": {"future_field": 3}}
 
@@ -123,14 +132,125 @@ def test_a_bad_budget_is_refused():
     assert "--seconds needs a positive number" in drive(*TUNE, "--seconds", "0", status=2)
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return request.param
+
+
+def test_an_earlier_result_is_tried_whatever_the_budget(tuning_file):
+    force(tuning_file, {"rows": 7})
+    assert count_candidates(drive(*TUNE, "--seconds", "0.001")) == (1, 0)
+
+
+def test_a_function_is_called_once_and_its_updates_are_undone_for_each_candidate(device, capsys):
+    double = tilefuse.compile("""!x = tensor<?x64xf32>
+        func.func @double(%x: !x) -> (!x {fuse.updates = "x"}) {
+          %y = arith.addf %x, %x : !x
+          return %y : !x
+        }""").double
+    x = torch.ones(512, 64, device=device)
+    tilefuse.tune(double, x=x, seconds=4)
+    timed, wrong = count_candidates(capsys.readouterr().out)
+    assert (timed > 0, wrong) == (True, 0)
+    assert x.eq(2).all()
+
+
+def test_kernels_without_work_have_no_candidates():
+    Path("two.mlir").write_text("""!y = tensor<?x?x?x16xf32>
+        func.func @f(%q: !y, %x: tensor<1xf32>) -> (!y, tensor<1xf32>) {
+          %a = fuse.attention %q, %q, %q : !y, !y, !y -> !y
+          %b = math.exp %x : tensor<1xf32>
+          return %a, %b : !y, tensor<1xf32>
+        }""")
+    report = drive("tune", "two.mlir", "--device=cpu", "--shape=q=0x1x64x16", "--seconds=100")
+    # Attention alone would have nine neighbours.
+    assert sum(map(int, re.search(r"(\d+) timed, (\d+) pruned", report).groups())) < 9
+
+
 @pytest.mark.parametrize("requires_grad", [False, True])
-def test_from_python(tuning_file, requires_grad):
-    x = torch.randn(64, 50).t().requires_grad_(requires_grad)
+def test_from_python(tuning_file, device, requires_grad):
+    x = torch.randn(64, 50, device=device).t().requires_grad_(requires_grad)
     norm = tilefuse.compile(NORM).norm
-    tuned = tilefuse.tune(norm, x, 0.5, seconds=0.01)
-    torch.testing.assert_close(tuned(x, 0.5), norm(x, 0.5))
-    entries = json.loads(tuning_file.read_text())["functions"]
+    expected = norm(x, 0.5)
+    tilefuse.tune(norm, x, 0.5, seconds=0.01)
+    torch.testing.assert_close(norm(x, 0.5), expected)
+    entries = read_entries(tuning_file)
     assert len(entries) == 1 + requires_grad
     assert "50x64xf32" in entries[0]["measured"]
     with pytest.raises(tilefuse.ArgumentError, match="argument 'x'"):
         tilefuse.tune(norm, x.double(), 0.5)
+
+
+def test_all_that_a_callable_runs_is_tuned_at_its_largest(tuning_file, device):
+    layer = tilefuse.nn.LayerNorm(48, device=device)
+    fused = tilefuse.jit(lambda x: x.sin() * 2)
+
+    def step(x):
+        layer(x[:3])
+        layer(x).sum().backward()
+        layer(x[:5])
+        return fused(tilefuse.rms_norm(x, [48]))
+
+    x = torch.randn(20, 48, device=device)
+    step(x)
+    tilefuse.tune(step, x, seconds=0.01)
+    entries = read_entries(tuning_file)
+    names = [entry["function"] for entry in entries]
+    assert names == ["layer_norm_forward", "layer_norm_backward", "rms_norm", "lambda"]
+    assert all("20x48xf32" in entry["measured"] for entry in entries)
+
+
+def test_functions_that_have_run_take_up_the_result(tuning_file):
+    layer, x = tilefuse.nn.RMSNorm(40), torch.randn(9, 40)
+
+    def count_compiles():
+        before = tilefuse.stats()["compiles"]
+        layer(x).sum().backward()
+        return tilefuse.stats()["compiles"] - before
+
+    tilefuse.tune(layer, x, seconds=0.01)
+    content = json.loads(tuning_file.read_text())
+    content["functions"][1]["kernels"] = {"rms_norm_backward_k0": {"rows": 3}}
+    tuning_file.write_text(json.dumps(content))
+    assert [count_compiles(), count_compiles()] == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "seconds", "cause"),
+    [
+        (3, 1, "expected something to call, got int"),
+        (dict, 1, "ran none of tilefuse's kernels"),
+        (dict, float("nan"), "seconds: expected a positive number, got nan"),
+    ],
+)
+def test_bad_arguments_are_refused(tuning_file, function, seconds, cause):
+    with pytest.raises(tilefuse.ArgumentError, match=cause):
+        tilefuse.tune(function, seconds=seconds)
+    assert not tuning_file.exists()
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("kind", ["norm", "attention"])
+def test_tuned_kernels_are_right_and_keep_their_promises(capsys, kind):
+    x = torch.randn(8, 4, 333, 2880 if kind == "norm" else 80, device="cuda", dtype=torch.bfloat16)
+    weight = torch.randn_like(x[0, 0, 0]).requires_grad_()
+
+    def step(x):
+        x = x.detach().requires_grad_()
+        if kind == "norm":
+            y = tilefuse.rms_norm(x, weight.shape, weight)
+        else:
+            y = tilefuse.scaled_dot_product_attention(x, x.flip(1), x.flip(2), is_causal=True)
+        return y.detach(), *torch.autograd.grad(y, x, x.detach().cos())
+
+    untuned = step(x)
+    tilefuse.tune(step, x, seconds=10)
+    timed, wrong = count_candidates(capsys.readouterr().out)
+    assert (timed > 0, wrong) == (True, 0)
+    for old, new, again, part in zip(untuned, step(x), step(x), step(x[:1]), strict=True):
+        assert (new - old).float().norm() <= 0.01 * old.float().norm()
+        assert torch.equal(new, again)
+        assert torch.equal(new[:1], part)

@@ -3,6 +3,8 @@
 
 #include "tools/tilefuse/tuner/Neighbours.h"
 
+#include "llvm/Support/MathExtras.h"
+
 using namespace tilefuse;
 
 std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
@@ -37,6 +39,20 @@ std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
       steps.push_back({{"row_threads", scale(chosen.at("row_threads"))[way]},
                        {"warps", scale(chosen.at("warps"))[way]}});
   vary("columns", scale);
+  if (chosen.contains("cluster")) {
+    // Whole warps that give each thread a few vectors, and waste the least.
+    const int64_t vectors =
+        chosen.at("columns") / chosen.at("vector") / chosen.at("cluster");
+    for (int64_t share = 1; share <= 5 && vectors > 32 * share; ++share)
+      vary("row_threads", [&](int64_t) {
+        return Values{llvm::divideCeilSigned(vectors, 32 * share) * 32};
+      });
+    // Only kernels with running sums, and the one that adds those, heed these.
+    for (int64_t overlap : {0, 1})
+      steps.push_back({{"overlap", overlap}});
+    for (int64_t depth : {32, 128})
+      steps.push_back({{"depth", depth}});
+  }
   for (const char *field : {"stages", "held", "resident"})
     vary(field, count);
   if (chosen.contains("warps") && !chosen.contains("resident"))

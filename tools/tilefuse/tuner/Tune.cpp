@@ -18,13 +18,18 @@ using namespace tilefuse;
 using namespace tilefuse::driver;
 using Seconds = std::chrono::duration<double>;
 
+static std::string getFolder(StringRef path) {
+  const StringRef folder = sys::path::parent_path(path);
+  return folder.empty() ? "." : folder.str();
+}
+
 namespace {
 class Tuner {
 public:
   Tuner(const Subject &subject, const DeviceInfo &device, std::string path,
         Seconds budget)
-      : subject(subject), device(device), path(std::move(path)),
-        budget(budget) {}
+      : subject(subject), device(device), path(std::move(path)), budget(budget),
+        lock(getFolder(this->path)) {}
 
   /// Uses the budget up to `share`, and gives the function's results.
   Expected<std::vector<Tensor>> tune(size_t function,
@@ -33,12 +38,15 @@ public:
 private:
   Expected<std::unique_ptr<Compiler>> createCompiler() const;
   void drawBar(const Search::Progress &progress) const;
+  void report(const Search &search) const;
+  Expected<KernelSchedules> findEarlier(const TunedFunction &wanted) const;
   Error save(const Search &search, ArrayRef<Tensor> arguments) const;
 
   const Subject &subject;
   const DeviceInfo &device;
   std::string path;
   Seconds budget;
+  FolderLock lock;
   Search::Clock::time_point start = Search::Clock::now();
 };
 } // namespace
@@ -76,28 +84,47 @@ void Tuner::drawBar(const Search::Progress &progress) const {
                    progress.defaultSeconds / progress.bestSeconds);
 }
 
-Error Tuner::save(const Search &search, ArrayRef<Tensor> arguments) const {
-  const Search::Progress &progress = search.getProgress();
-  TunedFunction tuned = search.getBest();
-  const std::string times =
-      formatv("{0:f1} us, from {1:f1} us", progress.bestSeconds * 1e6,
-              progress.defaultSeconds * 1e6);
-  outs() << formatv("{0} on {1} ({2}): {3}\n  {4} timed, {5} pruned, {6} "
-                    "wrong\n",
-                    tuned.name, device.id, tuned.target, times, progress.timed,
-                    progress.pruned, progress.wrong);
-  for (const auto &[kernel, fields] : tuned.kernels)
-    for (const auto &[field, value] : fields)
-      outs() << formatv("  {0}: {1} = {2}\n", kernel, field, value);
-  outs().flush();
+static std::string describeTimes(const Search::Progress &progress) {
+  return formatv("{0:f1} us, from {1:f1} us", progress.bestSeconds * 1e6,
+                 progress.defaultSeconds * 1e6);
+}
 
+void Tuner::report(const Search &search) const {
+  const Search::Progress &progress = search.getProgress();
+  const TunedFunction tuned = search.getBest();
+  outs() << formatv("{0} on {1} ({2}): {3}\n", tuned.name, device.id,
+                    tuned.target, describeTimes(progress))
+         << formatv("  {0} timed, {1} pruned, {2} wrong{3}\n", progress.timed,
+                    progress.pruned, progress.wrong.size(),
+                    progress.isComplete ? "" : "; more were left");
+  for (const std::string &line : search.describeChanges())
+    outs() << "  " << line << '\n';
+  outs().flush();
+  for (const std::string &candidate : progress.wrong)
+    errs() << "warning: a candidate gave other results: " << candidate << '\n';
+}
+
+Expected<KernelSchedules>
+Tuner::findEarlier(const TunedFunction &wanted) const {
+  Expected<TuningFile> file = TuningFile::read(path);
+  if (!file)
+    return file.takeError();
+  for (const TunedFunction &tuned : file->find(subject.source->getBuffer()))
+    if (tuned.name == wanted.name && tuned.gradient == wanted.gradient &&
+        tuned.target == wanted.target)
+      return tuned.kernels;
+  return KernelSchedules();
+}
+
+Error Tuner::save(const Search &search, ArrayRef<Tensor> arguments) const {
   // Another process may have written the file during the search.
+  const FolderLock::Held held(lock);
   Expected<TuningFile> file = TuningFile::read(path);
   if (!file)
     return file.takeError();
   file->record(
-      subject.source->getBuffer(), std::move(tuned),
-      times + ", on " +
+      subject.source->getBuffer(), search.getBest(),
+      describeTimes(search.getProgress()) + ", on " +
           join(map_range(arguments, std::mem_fn(&Tensor::describe)), ", "));
   return writeFile(path, [&](raw_ostream &stream) {
     stream << file->print();
@@ -107,21 +134,33 @@ Error Tuner::save(const Search &search, ArrayRef<Tensor> arguments) const {
 
 Expected<std::vector<Tensor>>
 Tuner::tune(size_t function, ArrayRef<Tensor> arguments, double share) {
-  Expected<std::unique_ptr<Search>> search = Search::start(
-      {[this] { return createCompiler(); }, function, device.device, arguments,
-       findLeastPrecision(subject.graph)});
-  if (!search)
-    return search.takeError();
-  Error failure = (*search)->run(
-      start +
-          std::chrono::duration_cast<Search::Clock::duration>(budget * share),
-      [&] { drawBar((*search)->getProgress()); });
+  std::unique_ptr<Search> search;
+  if (Error error = Search::start({[this] { return createCompiler(); },
+                                   function, device.device, arguments,
+                                   findLeastPrecision(subject.graph), lock})
+                        .moveInto(search))
+    return error;
+  Expected<KernelSchedules> earlier = findEarlier(search->getBest());
+  if (!earlier)
+    return earlier.takeError();
+  drawBar(search->getProgress());
+  // Each gain is saved at once, so an interruption or a fault loses nothing.
+  Error failure =
+      search->run(*earlier,
+                  start + std::chrono::duration_cast<Search::Clock::duration>(
+                              budget * share),
+                  [&](bool isBest) {
+                    drawBar(search->getProgress());
+                    return isBest ? save(*search, arguments) : Error::success();
+                  });
   if (errs().is_displayed())
     errs() << "\r\033[K";
-  // What was found before a candidate brought the device down is still good.
-  if (Error error = joinErrors(std::move(failure), save(**search, arguments)))
+  report(*search);
+  if (failure)
+    return failure;
+  if (Error error = save(*search, arguments))
     return error;
-  return (*search)->getResults();
+  return search->getResults();
 }
 
 static Expected<Seconds> chooseBudget(const CommandLine &line) {
@@ -143,10 +182,7 @@ static Expected<std::string> choosePath(const CommandLine &line) {
     return usageError("name a tuning file with -o");
   if (Error error = TuningFile::read(path).takeError())
     return error;
-  SmallString<128> folder(path);
-  sys::path::remove_filename(folder);
-  if (folder.empty())
-    folder = ".";
+  const std::string folder = getFolder(path);
   std::error_code problem = sys::fs::create_directories(folder);
   if (!problem)
     problem = sys::fs::access(folder, sys::fs::AccessMode::Write);
@@ -184,7 +220,7 @@ static Error tune(const CommandLine &line) {
   const size_t first = backward ? tilefuse_function_count(subject->module.get())
                                 : subject->position;
   Expected<std::vector<Tensor>> results =
-      tuner.tune(first, arguments, backward ? 1.0 / 3 : 1);
+      tuner.tune(first, arguments, backward ? 0.25 : 1);
   if (results && backward)
     results = tuner.tune(first + 1,
                          gatherBackwardArguments(backward, subject->request,

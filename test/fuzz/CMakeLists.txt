@@ -30,7 +30,7 @@ tilefuse_fuzz_target(tuning Tuning.cpp ${PROJECT_SOURCE_DIR}/runtime/jit/TuningF
 target_include_directories(tilefuse-fuzz-tuning SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
 target_link_libraries(tilefuse-fuzz-tuning PRIVATE tilefuse-options)
 
-tilefuse_component(tilefuse-fuzzed-graph Graph.cpp)
+tilefuse_component(tilefuse-fuzzed-graph Graph.cpp GraphMutator.cpp)
 tilefuse_fuzz_target(graph)
 target_link_libraries(tilefuse-fuzz-graph
   PRIVATE tilefuse-fuzzed-graph tilefuse-codegen tilefuse-lowering tilefuse-dialect)

@@ -313,13 +313,14 @@ private:
     }
     pointsInto.resize(parameters.size(), -1);
     pointees.push_back(pointsInto);
-    return json::Object{{"name", kernel.getName().str()},
-                        {"items", get(kernel.getItems())},
-                        {"threads", kernel.getThreads()},
-                        {"cluster", kernel.getCluster()},
-                        {"shared_bytes", kernel.getSharedBytes()},
-                        {"starts_early", kernel.getSchedule().getValue().early == 1},
-                        {"parameters", std::move(parameters)}};
+    return json::Object{
+        {"name", kernel.getName().str()},
+        {"items", get(kernel.getItems())},
+        {"threads", kernel.getThreads()},
+        {"cluster", kernel.getCluster()},
+        {"shared_bytes", kernel.getSharedBytes()},
+        {"starts_early", kernel.getSchedule().getValue().early == 1},
+        {"parameters", std::move(parameters)}};
   }
 
   PlanValues values;

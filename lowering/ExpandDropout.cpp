@@ -3,9 +3,9 @@
 // The mask is then an ordinary pure value: the same on every target and
 // schedule, and recomputed by a backward graph instead of stored. The generator
 // is part of the public interface, and docs/dropout.md defines it. Its 64-bit
-// steps vary only over the leading axes. One hash serves a quad of elements that
-// lie 8 apart along the last two, since a thread of a matrix instruction holds
-// whole quads, whichever of those axes its rows run along.
+// steps vary only over the leading axes. One hash serves a quad of elements
+// that lie 8 apart along the last two, since a thread of a matrix instruction
+// holds whole quads, whichever of those axes its rows run along.
 
 #include "dialect/fuse/Dropout.h"
 #include "dialect/fuse/Ops.h"
@@ -70,11 +70,13 @@ public:
       return apply<arith::AddIOp>(withConstant<arith::AndIOp>(index, ~quadBit),
                                   offset);
     };
-    Value ofRow = withConstant<arith::MulIOp>(mix(quadOf(row, low)), lastFactor);
-    Value ofColumn = withConstant<arith::MulIOp>(quadOf(column, high), 0x9e3779b9);
-    Value factor = apply<arith::MulIOp>(
-        choose(row, 1, quadStep * quadStep),
-        choose(column, lastFactor, lastFactor * quadStep));
+    Value ofRow =
+        withConstant<arith::MulIOp>(mix(quadOf(row, low)), lastFactor);
+    Value ofColumn =
+        withConstant<arith::MulIOp>(quadOf(column, high), 0x9e3779b9);
+    Value factor =
+        apply<arith::MulIOp>(choose(row, 1, quadStep * quadStep),
+                             choose(column, lastFactor, lastFactor * quadStep));
     return apply<arith::MulIOp>(mix(apply<arith::XOrIOp>(ofRow, ofColumn)),
                                 factor);
   }
@@ -130,18 +132,23 @@ private:
   /// With `lastFactor`, Chris Wellons's lowbias32 without its last step. That
   /// only mixes the low bits, which hardly decide a comparison.
   Value mix(Value value) {
-    return foldDown(withConstant<arith::MulIOp>(foldDown(value, 16), 0x7feb352d), 15);
+    return foldDown(
+        withConstant<arith::MulIOp>(foldDown(value, 16), 0x7feb352d), 15);
   }
 
   /// `first` or `second`, by an index's place in its quad.
   Value choose(Value index, uint32_t first, uint32_t second) {
-    auto constant = [&](uint32_t bits) { return fill(b.i32(static_cast<int32_t>(bits))); };
-    Value isFirst = apply<arith::CmpIOp>(arith::CmpIPredicate::eq,
-        withConstant<arith::AndIOp>(index, quadBit), constant(0));
+    auto constant = [&](uint32_t bits) {
+      return fill(b.i32(static_cast<int32_t>(bits)));
+    };
+    Value isFirst = apply<arith::CmpIOp>(
+        arith::CmpIPredicate::eq, withConstant<arith::AndIOp>(index, quadBit),
+        constant(0));
     return apply<arith::SelectOp>(isFirst, constant(first), constant(second));
   }
 
-  static constexpr uint32_t quadBit = 8, quadStep = 0x93d765dd, lastFactor = 0x846ca68b;
+  static constexpr uint32_t quadBit = 8, quadStep = 0x93d765dd,
+                            lastFactor = 0x846ca68b;
 
   TileBuilder &b;
   Value like;

@@ -126,7 +126,8 @@ LogicalResult tilefuse::emitElementwise(Thread &t, Operation *op) {
     }
     llvm::Value *result = nullptr;
     if (count > 1 && isa<arith::AddIOp, arith::SubIOp>(op))
-      result = addIndices(t.b, operands[0], operands[1], isa<arith::SubIOp>(op));
+      result =
+          addIndices(t.b, operands[0], operands[1], isa<arith::SubIOp>(op));
     else if (count > 1 && isa<arith::AndIOp>(op))
       result = maskIndex(t.b, operands[0], operands[1]);
     if (!result)

@@ -56,7 +56,8 @@ struct Schedule {
   /// The sixty-fourths of the cache for what neighbouring items stream.
   Field section;
   /// Starts under the kernel before it, whose last items leave multiprocessors
-  /// idle. Only for a kernel that shares nothing with that one but what both read.
+  /// idle. Only for a kernel that shares nothing with that one but what both
+  /// read.
   Field early;
 
   enum Copy : uint8_t { ThroughRegisters, ByThreads, ByEngine };

@@ -333,8 +333,8 @@ Values countTerms(TileBuilder &b, const AttentionProblem &problem,
   return counts;
 }
 
-/// The sweeps share only what they read, so each can start under the one before.
-/// The small kernels that prepare any of them then go first.
+/// The sweeps share only what they read, so each can start under the one
+/// before. The small kernels that prepare any of them then go first.
 void overlap(ArrayRef<tile::KernelOp> sweeps) {
   for (auto [index, sweep] : llvm::enumerate(sweeps)) {
     tile::KernelOp kernel = sweep;
@@ -342,7 +342,8 @@ void overlap(ArrayRef<tile::KernelOp> sweeps) {
     if (index == 0 || !tile::Chip::of(kernel).hasEarlyStart)
       continue;
     schedule.early = getOverrides(kernel, kernel.getName()).early.value_or(1);
-    kernel.setScheduleAttr(tile::ScheduleAttr::get(kernel.getContext(), schedule));
+    kernel.setScheduleAttr(
+        tile::ScheduleAttr::get(kernel.getContext(), schedule));
     for (tile::KernelOp earlier : sweeps.take_front(index))
       earlier->moveBefore(kernel);
   }

@@ -201,7 +201,8 @@ OnlineSoftmax::Part DecodingOrder::merge(const Values &row, Value count,
       mergeParts(b, {sofar[0], sofar[1], sofar[2]},
                  {load(outputs, column, columns),
                   b.select(stored, load(terms, b.i32(LevelTerm), 1), nothing),
-                  load(terms, b.i32(SumTerm), 1)}, problem.approximate);
+                  load(terms, b.i32(SumTerm), 1)},
+                 problem.approximate);
   scf::YieldOp::create(b, Values{merged.output, merged.level, merged.sum});
   return {loop.getResult(0), loop.getResult(1), loop.getResult(2)};
 }
@@ -210,12 +211,15 @@ OnlineSoftmax::Part DecodingOrder::merge(const Values &row, Value count,
 void DecodingOrder::appendMerge(Value output, Value logSumExp, StringRef name) {
   const tile::Chip &chip = tile::Chip::of(problem.op);
   int64_t dimension = output ? problem.value.dimension() : 1;
-  int64_t columns = std::clamp<int64_t>(llvm::PowerOf2Ceil(dimension), 16, tile::scheduleOverrides(problem.op).section.value_or(32));
+  int64_t columns = std::clamp<int64_t>(
+      llvm::PowerOf2Ceil(dimension), 16,
+      tile::scheduleOverrides(problem.op).section.value_or(32));
   tile::Schedule schedule;
   if (!chip.isCpu())
     schedule = {.vector =
                     chip.vectorBytes / tile::storageBytes(problem.scoreType),
-                .warps = tile::scheduleOverrides(problem.op).cluster.value_or(256 / chip.waveSize / 2)};
+                .warps = tile::scheduleOverrides(problem.op)
+                             .cluster.value_or(256 / chip.waveSize / 2)};
   Values extents = {sequences, grid.heads, tokens,
                     b.i64(llvm::divideCeilSigned(dimension, columns))};
   Value count =
@@ -237,8 +241,8 @@ void DecodingOrder::appendMerge(Value output, Value logSumExp, StringRef name) {
 
   Value token =
       b.add(b.convert(row[2], b.getI64Type()), firstTokenOf(sequence));
-  OnlineSoftmax::Result result =
-      finishPart(b, merge({row[1], token}, own, column, columns), problem.approximate);
+  OnlineSoftmax::Result result = finishPart(
+      b, merge({row[1], token}, own, column, columns), problem.approximate);
   Value start = sequence.queries.start;
   Address address = {
       {sequence.queries.batch, row[1], start ? b.add(start, row[2]) : row[2]},

@@ -178,8 +178,9 @@ private:
 
   int64_t widestBlock() const {
     bool isBusy = traits.regionOps - traits.dropoutOps > fewOps;
-    int64_t columns =
-        stages == 0 ? 64 : isBusy || (teams > 2 && traits.depths.size() > 1) ? 96 : 128;
+    int64_t columns = stages == 0                                         ? 64
+                      : isBusy || (teams > 2 && traits.depths.size() > 1) ? 96
+                                                                          : 128;
     // Under dropout, wider blocks gain too little to be worth a partial one.
     bool halves = traits.dropoutOps && columns == 128;
     while (columns > step && (registers(columns) > registerBudget() ||

@@ -135,7 +135,8 @@ OnlineSoftmax::Part OnlineSoftmax::getPart(const Values &state, Value factor) {
 
 OnlineSoftmax::Part tilefuse::mergeParts(TileBuilder &b,
                                          OnlineSoftmax::Part part,
-                                         OnlineSoftmax::Part more, bool approximate) {
+                                         OnlineSoftmax::Part more,
+                                         bool approximate) {
   Type type = part.level.getType();
   Value level =
       b.max(part.level, b.reduce(ReduceKind::MaxNum, more.level, {1, 1}));
@@ -143,7 +144,8 @@ OnlineSoftmax::Part tilefuse::mergeParts(TileBuilder &b,
       b.select(b.equal(level, b.real(-INFINITY, type)), b.real(0, type), level);
   auto weigh = [&](Value own) -> Value {
     return math::ExpOp::create(b, b.sub(own, base),
-        approximate ? arith::FastMathFlags::afn : arith::FastMathFlags::none);
+                               approximate ? arith::FastMathFlags::afn
+                                           : arith::FastMathFlags::none);
   };
   Value own = weigh(part.level), others = weigh(more.level);
   auto add = [&](Value sum, Value terms) {
@@ -155,7 +157,8 @@ OnlineSoftmax::Part tilefuse::mergeParts(TileBuilder &b,
 }
 
 OnlineSoftmax::Result tilefuse::finishPart(TileBuilder &b,
-                                           OnlineSoftmax::Part part, bool approximate) {
+                                           OnlineSoftmax::Part part,
+                                           bool approximate) {
   return {normalize(b, part.output, part.sum, approximate),
           b.add(part.level, b.apply<math::LogOp>(part.sum))};
 }

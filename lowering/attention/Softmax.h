@@ -67,8 +67,8 @@ private:
 OnlineSoftmax::Part mergeParts(TileBuilder &builder, OnlineSoftmax::Part part,
                                OnlineSoftmax::Part more, bool approximate);
 /// Gives the output and the log-sum-exp.
-OnlineSoftmax::Result finishPart(TileBuilder &builder,
-                                 OnlineSoftmax::Part part, bool approximate);
+OnlineSoftmax::Result finishPart(TileBuilder &builder, OnlineSoftmax::Part part,
+                                 bool approximate);
 
 /// 2 ^ (scores * factor * log2(e) + shift).
 mlir::Value exponential(TileBuilder &builder, Scaled scores, mlir::Value shift,

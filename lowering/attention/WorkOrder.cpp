@@ -78,7 +78,8 @@ void BlockOrder::divideIntoSections() {
     Value tokens =
         ownsQueries ? grid.keyLength : b.mul(grid.queryLength, group);
     sectionHeads = b.min(
-        b.apply<arith::DivSIOp>(b.i64(cacheBytes / tokenBytes), b.max(tokens, one)),
+        b.apply<arith::DivSIOp>(b.i64(cacheBytes / tokenBytes),
+                                b.max(tokens, one)),
         b.apply<arith::DivSIOp>(tile::ProcessorsOp::create(b), b.i64(sharers)));
     sectionHeads = b.max(sectionHeads, one);
     if (ownsQueries)
@@ -101,8 +102,11 @@ WorkItem BlockOrder::locate(Value item) {
   auto [rest, part] = divide(narrow(item), narrow(parts));
   // The first section is the one that falls short, since the last must have
   // enough items to even out the end.
-  Value missing = matchPattern(heads, m_One()) ? narrow(b.i64(0)) : b.sub(b.mul(narrow(sections), heads), narrow(allHeads));
-  auto [section, within] = divide(b.add(rest, b.mul(missing, ranks)), b.mul(heads, ranks));
+  Value missing = matchPattern(heads, m_One())
+                      ? narrow(b.i64(0))
+                      : b.sub(b.mul(narrow(sections), heads), narrow(allHeads));
+  auto [section, within] =
+      divide(b.add(rest, b.mul(missing, ranks)), b.mul(heads, ranks));
   Value firstHead = b.sub(b.mul(section, heads), missing);
   if (!matchPattern(heads, m_One())) {
     Value absent = b.min(firstHead, narrow(b.i64(0)));

@@ -287,7 +287,8 @@ void RowSharing::spreadSums() {
       threads <= chip.waveSize &&
       countSummingThreads(/*prefetches=*/true, /*isOneRow=*/false) > 0)
     return;
-  auto spreadAtMost = [&, fewest = threads, smallest = cluster](int64_t wanted) {
+  auto spreadAtMost = [&, fewest = threads,
+                       smallest = cluster](int64_t wanted) {
     threads = fewest;
     cluster = smallest;
     grow(threads, std::min(usualThreads, most), std::max(wanted, vector));
@@ -300,7 +301,8 @@ void RowSharing::spreadSums() {
            threads > chip.waveSize &&
            share * (threads - chip.waveSize) * cluster >= part.front())
       threads -= chip.waveSize;
-    return countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) / threads * threads;
+    return countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) /
+           threads * threads;
   };
   // Half shares are better, unless they leave too few rows under way.
   if (spreadAtMost(usualShare / 2) < 3 * usualThreads)

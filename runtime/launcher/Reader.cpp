@@ -381,7 +381,8 @@ private:
     kernel.threads = count(field(json, "threads"), 1);
     kernel.cluster = count(field(json, "cluster"), 1);
     kernel.sharedBytes = count(field(json, "shared_bytes"), 0);
-    kernel.startsEarly = json.contains("starts_early") && boolean(field(json, "starts_early"));
+    kernel.startsEarly =
+        json.contains("starts_early") && boolean(field(json, "starts_early"));
     for (const Json &parameter : list(json, "parameters")) {
       if (parameter.is_object())
         kernel.parameters.push_back(

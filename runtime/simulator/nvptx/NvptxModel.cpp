@@ -192,7 +192,8 @@ private:
     if (capability < 90 &&
         any_of(
             ArrayRef<StringRef>{"elect", "stmatrix", "fence", "barrier",
-                                "mbarrier", "mapa", "st.async", "cp", "griddepcontrol"},
+                                "mbarrier", "mapa", "st.async", "cp",
+                                "griddepcontrol"},
             [&](StringRef prefix) { return statement.is(prefix); }))
       return false;
     if (statement.is("wgmma"))

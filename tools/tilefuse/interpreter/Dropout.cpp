@@ -48,8 +48,8 @@ bool DropoutMask::keeps(ArrayRef<int64_t> position) const {
     own = absorb(own, index);
   auto low = static_cast<uint32_t>(own),
        high = static_cast<uint32_t>(own >> 32);
-  uint32_t bits =
-      scramble(scramble((row & ~8U) + low) ^ ((column & ~8U) + high) * 0x9e3779b9);
+  uint32_t bits = scramble(scramble((row & ~8U) + low) ^
+                           ((column & ~8U) + high) * 0x9e3779b9);
   for (uint32_t step = (row & 8) / 4 + (column & 8) / 8; step > 0; --step)
     bits *= 0x93d765dd;
   return bits >= threshold;

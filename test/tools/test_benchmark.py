@@ -1,9 +1,18 @@
-"""The benchmark, on its smallest host cases."""
+"""The benchmark, on its smallest host cases, and its chart, on made-up times."""
 
 import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+import torch
+
+from tools.benchmark import report as reports
+from tools.benchmark import results
+from tools.benchmark.measure import OURS, Outcome, Settings
+from tools.benchmark.norms import Norm
 
 ROOT = Path(__file__).parents[2]
 
@@ -99,3 +108,98 @@ def test_tuning(tmp_path):
     assert [case["suite"] for case in cases] == ["tuning-forward", "tuning-backward"]
     for default, tuned in (case["contenders"].values() for case in cases):
         assert f"| {tuned['figure'] / default['figure']:.3f} |" in process.stdout
+
+
+@pytest.fixture
+def chart():
+    pytest.importorskip("matplotlib")
+    from tools.benchmark import chart
+
+    return chart
+
+
+def made_up(rows, ratio, backward=False, device="cuda"):
+    """A norm that is `ratio` times as fast as its first peer. With None, tilefuse failed."""
+    case = Norm("norms", device, torch.bfloat16, backward, "rms_norm", rows, 1024, False)
+    outcomes = {OURS: Outcome(1 / ratio, 1) if ratio else Outcome(failure="wrong")}
+    # A schedule comes before the peers in the file, and must not be taken for the first.
+    outcomes["rows = 2"] = Outcome(7, 1)
+    outcomes |= {peer: Outcome(index, 1) for index, peer in enumerate(case.peers, 1)}
+    return case, outcomes
+
+
+def save(path, *measured, gpu="Made-up GPU"):
+    setup = {"tilefuse": "1.2", "torch": "3.4", "GPU": gpu}
+    reports.save(path, setup, [reports.as_json(*entry) for entry in measured])
+    return path
+
+
+def test_chart_shows_every_ratio_and_the_mean_of_the_table(chart, tmp_path):
+    measured = [made_up(1024, 0.5), made_up(2048, 8), made_up(32, 3)]
+    failing = [made_up(1024, 1.25, backward=True), made_up(2048, None, backward=True)]
+    file = save(tmp_path / "a.json", *failing, *measured, made_up(1024, 9, device="cpu"))
+    (axes,) = chart.draw(results.load([file])).axes
+
+    assert [label.get_text().split(" vs a copy")[0] for label in axes.get_yticklabels()] == [
+        "norms",
+        "norms-backward",
+    ]
+    counted, small, means, reference = (list(line.get_xdata()) for line in axes.lines)
+    assert (counted, small, reference) == ([0.5, 8, 1.25], [3], [1, 1])
+    assert [round(y) for y in axes.lines[0].get_ydata()] == [0, 0, 1]
+    assert means == [pytest.approx(2)]
+    assert [text.get_text() for text in axes.texts] == ["2.00", "1 failed"]
+    table = reports.table(measured, Settings([], ["copy"], 1))
+    assert "| geometric mean |  |  | 2.000 |" in table
+    assert axes.get_xscale() == "log"
+    assert axes.get_xlim()[0] < 0.5 < 8 < axes.get_xlim()[1]
+
+
+def test_later_results_override_unless_they_lack_the_first_peer(tmp_path):
+    first = save(tmp_path / "a.json", made_up(1024, None), made_up(2048, 2), made_up(4096, 4))
+    case, outcomes = made_up(4096, 16)
+    del outcomes["copy"]
+    second = save(tmp_path / "b.json", made_up(1024, 0.5), (case, outcomes))
+    assert [it.ratio for it in results.load([first, second])] == [0.5, 2, 4]
+
+
+def test_chart_is_a_reproducible_svg_with_text(chart, tmp_path):
+    file = save(tmp_path / "a.json", made_up(1024, 1.5))
+    first, second = tmp_path / "first.svg", tmp_path / "second.svg"
+    process = run("-m", "tools.benchmark.chart", file, "-o", first)
+    assert process.returncode == 0, process.stderr
+    chart.main([str(file), "-o", str(second)])
+    assert first.read_bytes() == second.read_bytes()
+    texts = {it.text for it in ElementTree.parse(first).findall(".//{*}text")}
+    assert {"1.50", "Made-up GPU, tilefuse 1.2, PyTorch 3.4"} <= texts
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("absent.json -o out.svg", "cannot read absent.json: No such file"),
+        ("table.md -o out.svg", "table.md is not a results file"),
+        ("list.json -o out.svg", "list.json is not a results file"),
+        ("tuning.json -o out.svg", "it has no 'first_peer'"),
+        ("negative.json -o out.svg", "has an impossible time"),
+        ("host.json -o out.svg", "nothing to draw"),
+        ("failed.json -o out.svg", "nothing to draw"),
+        ("good.json other.json -o out.svg", "different GPUs: Made-up GPU and Other GPU"),
+        ("good.json -o out.json", "must end in .svg or .png"),
+        ("good.json -o absent/out.svg", "cannot write absent/out.svg"),
+    ],
+)
+def test_chart_refuses_bad_input(chart, arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("table.md").write_text("| norms |")
+    Path("list.json").write_text("[1]")
+    Path("tuning.json").write_text('{"cases": [{"suite": "tuning-forward", "contenders": {}}]}')
+    save(Path("negative.json"), made_up(1024, -1))
+    save(Path("host.json"), made_up(1024, 2, device="cpu"))
+    save(Path("failed.json"), made_up(1024, None))
+    save(Path("good.json"), made_up(1024, 2))
+    save(Path("other.json"), made_up(2048, 2), gpu="Other GPU")
+    with pytest.raises(SystemExit, match="2"):
+        chart.main(arguments.split())
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.glob("out.*"))

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from . import optional
 from .case import (
     DETERMINISTIC,
     DTYPES,
@@ -19,7 +20,7 @@ from .case import (
     compile_afresh,
     row_error,
 )
-from .variants import CAUSAL, NONE, VARIANTS, Variant
+from .variants import CAUSAL, NONE, SOFT_CAP, VARIANTS, WINDOW, Variant
 
 GPU_SHAPES = [
     ((4, 32, 4096, 64), NONE),
@@ -45,6 +46,13 @@ BACKENDS = {
 }
 # ROCm has no cuDNN.
 LIBRARIES = ("flash2",) if torch.version.hip else ("cudnn", "flash2")
+# The variants that FlashAttention-4 has options for. Its window does not count the query's own key.
+FLASH4_OPTIONS: dict[str, dict[str, object]] = {
+    "none": {},
+    "causal": {"causal": True},
+    "soft cap": {"causal": True, "softcap": float(SOFT_CAP)},
+    "window": {"causal": True, "window_size": (WINDOW - 1, 0)},
+}
 # Checking every row would cost far more than the timing. A prime meets every place in a tile.
 CHECKED_ROW_STEP = 31
 # A single row of a gradient may be zero, and so have no relative error.
@@ -64,7 +72,9 @@ class Attention(GraphCase):
     def peers(self) -> Sequence[str]:
         if self.device == "cpu":
             return ("eager",)
-        libraries = LIBRARIES if self.variant in (NONE, CAUSAL) else ("flex",)
+        libraries: Sequence[str] = LIBRARIES if self.variant in (NONE, CAUSAL) else ("flex",)
+        if self.variant.name in FLASH4_OPTIONS:
+            libraries = (*libraries, *optional.installed(optional.FLASH4))
         return (*libraries, DETERMINISTIC) if self.backward else libraries
 
     @property
@@ -112,6 +122,8 @@ class Attention(GraphCase):
     def peer(self, name: str) -> Contender:
         if name == "flex":
             return self._flex()
+        if name == optional.FLASH4:
+            return optional.flash4(**FLASH4_OPTIONS[self.variant.name])
 
         def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             with sdpa_kernel(BACKENDS[name]):

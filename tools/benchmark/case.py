@@ -109,6 +109,10 @@ class Case(ABC):
     def peer(self, name: str) -> Contender:
         """A peer that takes the same arguments."""
 
+    def inputs_for(self, name: str, inputs: Inputs) -> Inputs:
+        """The same values in the types that a contender needs. Converting them is not timed."""
+        return inputs
+
     @abstractmethod
     def error(self, inputs: Inputs, results: tuple[torch.Tensor, ...]) -> float:
         """The largest relative error of a part of the results, against the plain formula."""

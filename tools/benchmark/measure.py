@@ -143,7 +143,7 @@ def measure(case: Case, settings: Settings, failed: Outcomes, announce: Announce
             announce(name, True)
             bind = binder(case, name, inputs[0])
             announce(name, name in peers or case.device == "cpu")
-            calls = [bind(each) for each in inputs]
+            calls = [bind(case.inputs_for(name, each)) for each in inputs]
             rotation = (GPU_ROTATIONS[case.clock] if case.device == "cuda" else HostRotation)(calls)
             if name != COPY:
                 announce(name, True)

@@ -10,6 +10,7 @@ import tilefuse
 import torch
 from torch.nn import functional
 
+from . import optional
 from .case import (
     COPY,
     DROPOUT,
@@ -52,7 +53,11 @@ class Norm(GraphCase):
 
     @property
     def peers(self) -> Sequence[str]:
-        return ("eager",) if self.device == "cpu" else (COPY, "eager", "compile")
+        if self.device == "cpu":
+            return ("eager",)
+        if self.op == "layer_norm" and self.residual:
+            return (COPY, "eager", "compile")
+        return (COPY, "eager", "compile", *optional.installed(optional.QUACK, optional.LIGER))
 
     @property
     def is_small(self) -> bool:
@@ -142,7 +147,17 @@ class Norm(GraphCase):
         if name == COPY:
             size = int(self.moved_tensors * self.rows * self.width / 2)
             return lambda x, *_: x.as_strided([size], [1]).neg()
+        if name == optional.QUACK:
+            return optional.quack_norm(self.op, self.residual, EPSILON)
+        if name == optional.LIGER:
+            return optional.liger_norm(self.op, self.residual, EPSILON)
         return compile_afresh(self.formula) if name == "compile" else self.formula
+
+    def inputs_for(self, name: str, inputs: Inputs) -> Inputs:
+        if name == optional.QUACK and self.op == "layer_norm":
+            x, weight, bias, *rest = inputs
+            return (x, weight.float(), bias.float(), *rest)
+        return inputs
 
     def error(self, inputs: Inputs, results: tuple[torch.Tensor, ...]) -> float:
         references = self.bind(self.formula, tuple(tensor.float() for tensor in inputs))()

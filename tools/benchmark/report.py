@@ -21,11 +21,13 @@ SUMMARIES: dict[str, Callable[[list[float]], float]] = {
 
 
 def _speedup(outcomes: Outcomes, ours: str, peer: str) -> float | None:
-    mine, theirs = outcomes[ours].seconds, outcomes[peer].seconds
+    mine, theirs = outcomes[ours].seconds, outcomes.get(peer, Outcome()).seconds
     return theirs / mine if mine and theirs else None
 
 
-def _figure(case: Case, outcome: Outcome) -> str:
+def _figure(case: Case, outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "-"
     if not outcome.figure:
         return "failed"
     text = f"{outcome.figure:.0f}" if outcome.figure >= 100 else f"{outcome.figure:.3g}"
@@ -44,7 +46,8 @@ def markdown(rows: Sequence[Sequence[str]]) -> list[str]:
 def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
     """The lines for one suite. A ratio above 1 means that tilefuse is faster."""
     first = measured[0][0]
-    peers = settings.peers_of(first)
+    # An optional peer may have only some of a suite's cases.
+    peers = list(dict.fromkeys(peer for case, _ in measured for peer in settings.peers_of(case)))
     # A schedule is compared with the first peer, or else with the default schedule.
     pairs = [(OURS, peer) for peer in peers]
     pairs += [(schedule, [*peers, OURS][0]) for schedule in settings.schedules]
@@ -54,19 +57,25 @@ def table(measured: Sequence[Measured], settings: Settings) -> Iterator[str]:
 
     rows = [header]
     for case, outcomes in measured:
-        figures = [_figure(case, outcomes[name]) for name in [OURS, *peers]]
+        figures = [_figure(case, outcomes.get(name)) for name in [OURS, *peers]]
         rows.append([case.name, *figures, *(_ratio(_speedup(outcomes, *pair)) for pair in pairs)])
     counted = [outcomes for case, outcomes in measured if case.is_in_mean]
     if counted and pairs:
         # A failure leaves no mean, as one over the other cases would flatter.
-        columns = [[_speedup(outcomes, *pair) or 0 for outcomes in counted] for pair in pairs]
+        columns = [
+            [_speedup(outcomes, ours, peer) or 0 for outcomes in counted if peer in outcomes]
+            for ours, peer in pairs
+        ]
         for title, combine in SUMMARIES.items():
-            ratios = [_ratio(combine(column) if all(column) else None) for column in columns]
+            ratios = [_ratio(combine(it) if it and all(it) else None) for it in columns]
             rows.append([title, *[""] * (1 + len(peers)), *ratios])
     yield from markdown(rows)
 
     yield ""
     yield from (f"- {label}: {schedule}" for schedule, label in labels.items())
+    for peer in peers:
+        if 0 < (count := sum(peer in outcomes for outcomes in counted)) < len(counted):
+            yield f"- The mean for {peer} is over {count} of the {len(counted)} cases."
     failures: dict[tuple[str, str], list[str]] = {}
     for case, outcomes in measured:
         for name, outcome in outcomes.items():
@@ -100,5 +109,7 @@ def as_json(case: Case, outcomes: Outcomes) -> dict[str, Any]:
         "suite": case.suite,
         "case": case.name,
         "unit": case.unit,
+        "first_peer": case.peers[0],
+        "is_in_mean": case.is_in_mean,
         "contenders": contenders,
     }

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.attention import sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from . import optional
 from .attention import BACKENDS, LIBRARIES, POOLED_ROWS
 from .case import Case, Contender, GraphCase, Inputs, largest_error
 from .variants import CAUSAL
@@ -51,7 +52,9 @@ class Decoding(GraphCase):
     def peers(self) -> Sequence[str]:
         if self.family != "decoding":
             return (CONTIGUOUS,)
-        return ("eager",) if self.device == "cpu" else LIBRARIES
+        if self.device == "cpu":
+            return ("eager",)
+        return (*LIBRARIES, *optional.installed(optional.FLASH4))
 
     @property
     def unit(self) -> str:
@@ -111,6 +114,9 @@ class Decoding(GraphCase):
         if name == CONTIGUOUS:
             function = tilefuse.compile(dataclasses.replace(self, family="decoding").source("")).f
             return lambda *inputs: function(*inputs[:4])
+        if name == optional.FLASH4:
+            # By default it never splits the keys among blocks. Zero lets it choose.
+            return optional.flash4(num_splits=0)
 
         def attend(q: Tensor, k: Tensor, v: Tensor, *_: Tensor) -> Tensor:
             with sdpa_kernel(BACKENDS[name]):
@@ -141,7 +147,9 @@ class Packed(GraphCase):
 
     @property
     def peers(self) -> Sequence[str]:
-        return ("eager",) if self.device == "cpu" else ("flash2",)
+        if self.device == "cpu":
+            return ("eager",)
+        return ("flash2", *optional.installed(optional.FLASH4))
 
     @property
     def differentiated(self) -> int:
@@ -191,6 +199,9 @@ class Packed(GraphCase):
         return torch.cat(outputs, 2).transpose(1, 2)
 
     def peer(self, name: str) -> Contender:
+        if name == optional.FLASH4:
+            return optional.flash4_packed(max(self.lengths))
+
         def flash(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor) -> Tensor:
             longest = max(self.lengths)
             # Unlike indexing, squeezing needs no copy in the backward pass.

@@ -88,7 +88,8 @@ def tune(index: int, subject: Subject, folder: Path, seconds: float) -> tuple[st
     first = index * CORES_PER_TUNER
     # This sets the thread's cores, and so those of its child.
     os.sched_setaffinity(0, {cores[(first + i) % len(cores)] for i in range(CORES_PER_TUNER)})
-    command = [DRIVER, "tune", graph, "--grad", f"--seconds={seconds}", "-o", folder / "tuned.json"]
+    command: list[str | Path] = [DRIVER, "tune", graph, "--grad", f"--seconds={seconds}"]
+    command += ["-o", folder / "tuned.json"]
     command += [f"--shape={name}={'x'.join(map(str, it))}" for name, it in subject.shapes.items()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as it:
         try:

@@ -14,7 +14,7 @@ constexpr int64_t mostFixedSplits = 16, keysInFixedSplit = 512;
 /// Bounds the workspace: the rows of parts for each multiprocessor.
 constexpr int64_t partRowsForProcessor = 256;
 /// The parts that the merge takes in at once. Each round costs a microsecond.
-#define mergedAtOnce tile::scheduleOverrides(problem.op).parts.value_or(48)
+constexpr int64_t mergedAtOnce = 48;
 
 enum Term : uint8_t { LevelTerm, SumTerm, TermCount };
 
@@ -207,19 +207,16 @@ OnlineSoftmax::Part DecodingOrder::merge(const Values &row, Value count,
   return {loop.getResult(0), loop.getResult(1), loop.getResult(2)};
 }
 
-/// One warp takes a row, so that its threads need no barrier.
+/// Few rows have parts, so each is spread over several items and warps.
 void DecodingOrder::appendMerge(Value output, Value logSumExp, StringRef name) {
   const tile::Chip &chip = tile::Chip::of(problem.op);
   int64_t dimension = output ? problem.value.dimension() : 1;
-  int64_t columns = std::clamp<int64_t>(
-      llvm::PowerOf2Ceil(dimension), 16,
-      tile::scheduleOverrides(problem.op).section.value_or(32));
+  int64_t columns = std::clamp<int64_t>(llvm::PowerOf2Ceil(dimension), 16, 32);
   tile::Schedule schedule;
   if (!chip.isCpu())
     schedule = {.vector =
                     chip.vectorBytes / tile::storageBytes(problem.scoreType),
-                .warps = tile::scheduleOverrides(problem.op)
-                             .cluster.value_or(256 / chip.waveSize / 2)};
+                .warps = 128 / chip.waveSize};
   Values extents = {sequences, grid.heads, tokens,
                     b.i64(llvm::divideCeilSigned(dimension, columns))};
   Value count =

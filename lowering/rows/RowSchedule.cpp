@@ -360,6 +360,47 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
   return chosen;
 }
 
+static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
+                                   Schedule overrides) {
+  RowSharing row(work, chip, overrides);
+  RowSchedule chosen;
+  chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
+  int64_t columns = product_of(chosen.shape);
+  int64_t share = columns / (row.threads * row.cluster);
+  // Threads divide many short axes badly, and padding multiplies over them.
+  if (share > paddedShare && work.columns.size() > 1 &&
+      product_of(row.part) > paddedShare) {
+    overrides.columns = product_of(row.part) / 2;
+    return scheduleForRows(work, chip, overrides);
+  }
+
+  // Rows side by side fill the workgroup, and rows in turn each thread's share.
+  int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;
+  int64_t across = usualThreads / row.threads;
+  if (row.threads >= usualThreads / 2)
+    across = 1;
+  if (overrides.warps)
+    across = *overrides.warps * chip.waveSize / row.threads;
+  else if (RowWork::Extent rows = overrides.rows ? overrides.rows : work.rows)
+    across = std::min<int64_t>(across, PowerOf2Ceil(*rows));
+  across = roundUp(std::max<int64_t>(across, 1), fewest);
+  int64_t rows = across * std::clamp<int64_t>(usualShare / share, 1, 4);
+  rows = overrides.rows.value_or(std::min(rows, work.rows.value_or(rows)));
+  rows = roundUp(rows, across);
+
+  chosen.shape.insert(chosen.shape.begin(), rows);
+  chosen.threadElements = share * rows / across;
+  chosen.schedule = {.rows = rows,
+                     .columns = columns,
+                     .vector = row.vector,
+                     .warps = across * row.threads / chip.waveSize,
+                     .rowThreads = row.threads,
+                     .cluster = row.cluster,
+                     .resident = overrides.resident,
+                     .persistent = overrides.persistent};
+  return chosen;
+}
+
 int64_t tilefuse::getLongestSummedRow(const Chip &chip) {
   // A column takes about eight registers, of those that a workgroup can spare.
   int64_t registers = std::min(
@@ -395,41 +436,5 @@ RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
                  .warps = 1,
                  .rowThreads = chip.waveSize,
                  .cluster = 1};
-  RowSharing row(work, chip, overrides);
-  RowSchedule chosen;
-  chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
-  int64_t columns = product_of(chosen.shape);
-  int64_t share = columns / (row.threads * row.cluster);
-  // Threads divide many short axes badly, and padding multiplies over them.
-  if (share > paddedShare && work.columns.size() > 1 &&
-      product_of(row.part) > paddedShare) {
-    overrides.columns = product_of(row.part) / 2;
-    return chooseRowSchedule(work, chip, overrides);
-  }
-
-  // Rows side by side fill the workgroup, and rows in turn each thread's share.
-  int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;
-  int64_t across = usualThreads / row.threads;
-  if (row.threads >= usualThreads / 2)
-    across = 1;
-  if (overrides.warps)
-    across = *overrides.warps * chip.waveSize / row.threads;
-  else if (RowWork::Extent rows = overrides.rows ? overrides.rows : work.rows)
-    across = std::min<int64_t>(across, PowerOf2Ceil(*rows));
-  across = roundUp(std::max<int64_t>(across, 1), fewest);
-  int64_t rows = across * std::clamp<int64_t>(usualShare / share, 1, 4);
-  rows = overrides.rows.value_or(std::min(rows, work.rows.value_or(rows)));
-  rows = roundUp(rows, across);
-
-  chosen.shape.insert(chosen.shape.begin(), rows);
-  chosen.threadElements = share * rows / across;
-  chosen.schedule = {.rows = rows,
-                     .columns = columns,
-                     .vector = row.vector,
-                     .warps = across * row.threads / chip.waveSize,
-                     .rowThreads = row.threads,
-                     .cluster = row.cluster,
-                     .resident = overrides.resident,
-                     .persistent = overrides.persistent};
-  return chosen;
+  return scheduleForRows(work, chip, overrides);
 }

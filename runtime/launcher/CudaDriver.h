@@ -71,6 +71,7 @@ constexpr int tensorMapFillZero = 0;
   X(encodeTensorMap, cuTensorMapEncodeTiled, TensorMap *, int, uint32_t,       \
     void *, const uint64_t *, const uint64_t *, const uint32_t *,              \
     const uint32_t *, int, int, int, int)                                      \
+  X(moveTensorMap, cuTensorMapReplaceAddress, TensorMap *, void *)             \
   X(launch, cuLaunchKernelEx, const LaunchConfig *, Handle, void **, void **)
 
 struct Driver final : gpu::Driver {

@@ -1,9 +1,6 @@
 #include "runtime/launcher/CudaExecutable.h"
 
-#include "runtime/launcher/ElementType.h"
-
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 namespace tilefuse::runtime {
@@ -11,16 +8,6 @@ namespace {
 
 constexpr int64_t maxGrid = std::numeric_limits<int32_t>::max();
 constexpr uint32_t maxPortableCluster = 8;
-/// Kernels give the copy engine 32-bit signed coordinates.
-constexpr int64_t maxDescriptorExtent = std::numeric_limits<int32_t>::max();
-constexpr uint64_t descriptorStrideUnit = 16;
-
-/// Copies that fill with zero only need to know the size of an element.
-int getTensorMapType(int64_t elementBytes) {
-  constexpr int types[] = {cuda::tensorMapUint8, cuda::tensorMapUint16,
-                           cuda::tensorMapUint32, cuda::tensorMapUint64};
-  return types[std::countr_zero(static_cast<uint64_t>(elementBytes))];
-}
 
 } // namespace
 
@@ -96,52 +83,11 @@ Status CudaExecutable::prepare() const {
   return device.inContext([&] { return loadIntoContext(); });
 }
 
-Status CudaExecutable::encode(const Descriptor &descriptor,
-                              const int64_t *values,
-                              cuda::TensorMap &map) const {
-  const size_t rank = descriptor.box.size();
-  const int64_t elementBytes = getByteSize(descriptor.type);
-  uint64_t extents[Descriptor::maxRank], strides[Descriptor::maxRank];
-  uint32_t box[Descriptor::maxRank], steps[Descriptor::maxRank];
-  // The driver counts axes from the innermost, and takes no stride for that.
-  for (size_t i = 0; i < rank; ++i) {
-    const size_t axis = rank - 1 - i;
-    const int64_t extent = values[descriptor.extents[axis]];
-    if (extent == 0) {
-      // The driver cannot describe an empty tensor, and no kernel copies one.
-      map = {};
-      return {};
-    }
-    if (extent > maxDescriptorExtent)
-      return fail(TILEFUSE_INVALID_ARGUMENT, "an axis of ", extent,
-                  " elements is too long for ", code.target,
-                  ", whose limit is ", maxDescriptorExtent);
-    extents[i] = extent;
-    strides[i] = extent == 1
-                     ? descriptorStrideUnit
-                     : static_cast<uint64_t>(values[descriptor.strides[axis]]) *
-                           elementBytes;
-    box[i] = descriptor.box[axis];
-    steps[i] = 1;
-  }
-  const int swizzle =
-      cuda::tensorMapNoSwizzle +
-      static_cast<int>(std::bit_width(descriptor.swizzleBytes / 32));
-  return driver.check(driver.encodeTensorMap(
-                          &map, getTensorMapType(elementBytes), rank,
-                          reinterpret_cast<void *>(values[descriptor.data]),
-                          extents, strides + 1, box, steps,
-                          cuda::tensorMapNoInterleave, swizzle,
-                          cuda::tensorMapPromote128, cuda::tensorMapFillZero),
-                      "describe a tensor to the copy engine");
-}
-
 Status CudaExecutable::enqueue(const Launch &launch) const {
   auto *maps = static_cast<cuda::TensorMap *>(__builtin_alloca_with_align(
       sizeof(cuda::TensorMap) * plan.descriptors.size(),
       8 * alignof(cuda::TensorMap)));
-  for (size_t i = 0; i < plan.descriptors.size(); ++i)
-    TILEFUSE_TRY(encode(plan.descriptors[i], launch.values, maps[i]));
+  TILEFUSE_TRY(tensorMaps.write(launch.values, maps));
 
   size_t next = plan.kernels.size();
   auto start = [&](size_t i, unsigned items, void **parameters) {

@@ -3,6 +3,7 @@
 #define TILEFUSE_RUNTIME_LAUNCHER_CUDAEXECUTABLE_H
 
 #include "runtime/launcher/CudaDevice.h"
+#include "runtime/launcher/TensorMaps.h"
 
 namespace tilefuse::runtime {
 
@@ -12,7 +13,7 @@ class CudaExecutable final : public Executable {
 public:
   CudaExecutable(CudaDevice &device, const Plan &plan, Code code)
       : device(device), driver(device.getDriver()), plan(plan),
-        code(std::move(code)) {}
+        code(std::move(code)), tensorMaps(driver, plan.descriptors) {}
   ~CudaExecutable() override;
 
   /// Tries the binary, then the assembly.
@@ -24,14 +25,13 @@ private:
   Status loadImage(const std::string &image, unsigned jitOptionCount);
   Status loadIntoContext() const;
   void unload();
-  Status encode(const Descriptor &descriptor, const int64_t *values,
-                cuda::TensorMap &map) const;
   Status enqueue(const Launch &launch) const;
 
   CudaDevice &device;
   const cuda::Driver &driver;
   const Plan &plan;
   const Code code;
+  TensorMaps tensorMaps;
   cuda::Handle library = nullptr;
   /// One for each kernel of the plan.
   std::vector<cuda::Handle> kernels;

@@ -42,7 +42,8 @@ func.func @rounds_once(%x: !rows, %seed: i64) -> !rows {
 // CHECK: fuse.attention
 // CHECK: weight(
 // CHECK: fuse.read %arg3[]
-// CHECK: %[[FACTOR:.*]] = arith.select
+// CHECK: %[[KEPT:.*]] = arith.cmpi uge
+// CHECK: %[[FACTOR:.*]] = arith.select %[[KEPT]]
 // CHECK: fuse.yield %[[FACTOR]] : f32
 func.func @attention(%q: !heads, %p: f32, %seed: i64, %offset: tensor<i64>) -> !heads {
   %y = fuse.attention %q, %q, %q dropout(%p : f32) seed(%seed : i64) offset(%offset : tensor<i64>)

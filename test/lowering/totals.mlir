@@ -51,10 +51,13 @@ func.func @three_shapes(%x: tensor<?x?x50xf32>) -> (tensor<?x50xf32>, tensor<50x
 // No tile holds a row of unknown length, so the total reads it again, side by
 // side with the softmax.
 // RUN: %{check} dynamic_width --shape x=90x700
+// RUN: %{check} dynamic_width --shape x=128x700 --target sm_90a --simulate
+// RUN: %{check} dynamic_width --shape x=129x700 --target sm_90a --simulate
 // CHECK-LABEL: func @dynamic_width
 // CHECK: tile.kernel
 // CHECK-COUNT-2: scf.if
 // CHECK: tile.kernel
+// CHECK: tile.kernel "dynamic_width_few_k0"
 func.func @dynamic_width(%x: tensor<?x?xf32>) -> (tensor<?x?xf32>, tensor<?xf32>) {
   %y = fuse.softmax %x : tensor<?x?xf32>
   %sum = fuse.reduce sum %x over [0] : tensor<?x?xf32> -> tensor<?xf32>
@@ -89,6 +92,7 @@ func.func @three_parts(%x: tensor<?x200xf32>) -> tensor<200xf32>
 // RUN: %{check} vector --shape x=10001
 // CHECK-LABEL: func @vector
 // CHECK-COUNT-2: tile.kernel
+// CHECK: tile.kernel "vector_few_k0"
 func.func @vector(%x: tensor<?xi32>) -> tensor<i32> {
   %sum = fuse.reduce sum %x over [0] : tensor<?xi32> -> tensor<i32>
   return %sum : tensor<i32>

@@ -32,6 +32,17 @@ TEST_F(CudaTest, LaunchesKernelsInOrderOnTheCallersStream) {
   EXPECT_EQ(second.parameters, (Numbers{workspaceAddress, yAddress, 192, 64}));
 }
 
+TEST_F(CudaTest, StartsEarlyOnlyTheKernelThatThePlanMarks) {
+  std::string &plan = sections["sm_90a/0/0/plan"];
+  plan.insert(plan.find(R"("name": "second")"), R"("starts_early": true, )");
+  ASSERT_TRUE(succeeds(load(packSections(sections))));
+  ASSERT_TRUE(succeeds(run()));
+  ASSERT_EQ(fake.launches.size(), 2U);
+  EXPECT_FALSE(fake.launches[0].startsEarly);
+  EXPECT_TRUE(fake.launches[1].startsEarly);
+  EXPECT_EQ(fake.launches[1].cluster, 16U);
+}
+
 TEST_F(CudaTest, SkipsKernelWithoutItems) {
   resize(2, 1);
   ASSERT_TRUE(succeeds(run()));
@@ -49,6 +60,25 @@ TEST_F(CudaTest, EncodesTensorMapsInnermostFirstAndInBytes) {
   EXPECT_EQ(fake.maps[0].box, (std::vector<uint32_t>{64, 128, 1}));
   EXPECT_EQ(fake.maps[0].type, 1);
   EXPECT_EQ(fake.maps[0].swizzle, 3);
+}
+
+TEST_F(CudaTest, EncodesTensorMapAgainOnlyForAnotherLayout) {
+  ASSERT_TRUE(succeeds(run()));
+  x.byteOffset = 32;
+  ASSERT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.encodings, 1);
+  ASSERT_EQ(fake.maps.size(), 2U);
+  EXPECT_EQ(fake.maps[1].address, xAddress + 32);
+  EXPECT_EQ(fake.maps[1].strides, fake.maps[0].strides);
+
+  x.strides = {0, 128, 1};
+  ASSERT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.maps.back().strides, (Sizes{256, 0}));
+  resize(2, 2);
+  x.strides = {0, 128, 1};
+  ASSERT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.maps.back().extents, (Sizes{64, 2, 2}));
+  EXPECT_EQ(fake.encodings, 3);
 }
 
 TEST_F(CudaTest, RefusesGridBeyondLimitBeforeAnyKernel) {

@@ -2,6 +2,8 @@
 
 #include "runtime/launcher/CudaDriver.h"
 
+#include <algorithm>
+#include <bit>
 #include <cstring>
 #include <deque>
 #include <utility>
@@ -39,6 +41,15 @@ struct Library {
   std::string image;
   char *log;
   std::deque<Kernel> kernels;
+};
+
+/// What the 128 bytes of a tensor map hold here.
+struct Encoding {
+  uint64_t position = 0;
+  uint64_t extents[5] = {}, strides[4] = {};
+  uint32_t box[5] = {};
+  uint8_t type, swizzle, rank;
+  uint8_t unused[25] = {};
 };
 
 /// Every thread behaves as if another were capturing a graph.
@@ -180,6 +191,26 @@ Error cuKernelSetAttribute(int attribute, int value, Handle handle,
   return 0;
 }
 
+Error cuTensorMapReplaceAddress(TensorMap *map, void *data) {
+  if (!getCurrent())
+    return invalidContext;
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || address == 0 ||
+      address % 16 != 0)
+    return invalidValue;
+  const auto it = std::bit_cast<Encoding>(*map);
+  FakeCuda &fake = FakeCuda::get();
+  if (fake.recording)
+    fake.maps.push_back({it.type,
+                         address,
+                         {it.extents, it.extents + it.rank},
+                         {it.strides, it.strides + it.rank - 1},
+                         {it.box, it.box + it.rank},
+                         it.swizzle});
+  map->opaque[0] = fake.maps.size();
+  return 0;
+}
+
 Error cuTensorMapEncodeTiled(TensorMap *map, int type, uint32_t rank,
                              void *data, const uint64_t *extents,
                              const uint64_t *strides, const uint32_t *box,
@@ -187,27 +218,26 @@ Error cuTensorMapEncodeTiled(TensorMap *map, int type, uint32_t rank,
                              int) {
   if (!getCurrent())
     return invalidContext;
-  const auto address = reinterpret_cast<uintptr_t>(data);
   const unsigned rowBytes = box[0] << std::min(type, 3);
-  bool valid = reinterpret_cast<uintptr_t>(map) % 64 == 0 && address != 0 &&
-               address % 16 == 0 && rank >= 1 && rank <= 5 &&
-               rowBytes % 16 == 0 && (!swizzle || rowBytes <= 16U << swizzle);
+  bool valid = rank >= 1 && rank <= 5 && rowBytes % 16 == 0 &&
+               (!swizzle || rowBytes <= 16U << swizzle);
   for (uint32_t i = 0; valid && i < rank; ++i)
     valid = extents[i] >= 1 && extents[i] <= uint64_t{1} << 32 && box[i] >= 1 &&
             box[i] <= 256 && steps[i] == 1 &&
             (i == 0 || (strides[i - 1] % 16 == 0 && !(strides[i - 1] >> 40)));
   if (!valid)
     return invalidValue;
+  Encoding encoding{.type = static_cast<uint8_t>(type),
+                    .swizzle = static_cast<uint8_t>(swizzle),
+                    .rank = static_cast<uint8_t>(rank)};
+  std::copy_n(extents, rank, encoding.extents);
+  std::copy_n(strides, rank - 1, encoding.strides);
+  std::copy_n(box, rank, encoding.box);
+  *map = std::bit_cast<TensorMap>(encoding);
   FakeCuda &fake = FakeCuda::get();
   if (fake.recording)
-    fake.maps.push_back({type,
-                         address,
-                         {extents, extents + rank},
-                         {strides, strides + rank - 1},
-                         {box, box + rank},
-                         swizzle});
-  *map = {{fake.maps.size()}};
-  return 0;
+    ++fake.encodings;
+  return cuTensorMapReplaceAddress(map, data);
 }
 
 Error cuLaunchKernelEx(const LaunchConfig *config, Handle handle,
@@ -217,9 +247,13 @@ Error cuLaunchKernelEx(const LaunchConfig *config, Handle handle,
   FakeCuda &fake = FakeCuda::get();
   const auto &kernel = *static_cast<Kernel *>(handle);
   unsigned cluster = 1;
-  for (unsigned i = 0; i < config->attributeCount; ++i)
+  bool startsEarly = false;
+  for (unsigned i = 0; i < config->attributeCount; ++i) {
     if (config->attributes[i].id == launchClusterDimension)
       cluster = config->attributes[i].value[0];
+    if (config->attributes[i].id == launchBeforePreviousEnds)
+      startsEarly = config->attributes[i].value[0] != 0;
+  }
   if (config->grid[0] == 0 || config->grid[0] % cluster != 0 ||
       config->block[0] > 1024 || cluster > kernel.clusterLimit ||
       config->sharedBytes > std::max(defaultSharedLimit,
@@ -231,7 +265,7 @@ Error cuLaunchKernelEx(const LaunchConfig *config, Handle handle,
     return fake.launchError;
   FakeCuda::Launch &launch = fake.launches.emplace_back(FakeCuda::Launch{
       kernel.name, kernel.library->image, config->grid[0], config->block[0],
-      config->sharedBytes, cluster, config->stream, getCurrent()});
+      config->sharedBytes, cluster, startsEarly, config->stream, getCurrent()});
   for (size_t i = 0; i < fake.parameterCount; ++i)
     launch.parameters.push_back(*static_cast<int64_t *>(parameters[i]));
   return 0;

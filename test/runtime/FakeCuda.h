@@ -29,6 +29,7 @@ struct FakeCuda {
   struct Launch {
     std::string kernel, image;
     unsigned grid, block, sharedBytes, cluster;
+    bool startsEarly;
     void *stream;
     const Context *context;
     /// The first 8 bytes of each. For a tensor map, its position in `maps`
@@ -52,6 +53,8 @@ struct FakeCuda {
   std::vector<TensorMap> maps;
   std::vector<Launch> launches;
   int loads = 0, unloads = 0;
+  /// How many of `maps` were encoded, rather than given a new address.
+  int encodings = 0;
   /// The stream whose launches go into a graph.
   void *capturing = nullptr;
 };

@@ -1,7 +1,7 @@
 """A sample of random graphs, and proof that such a run would notice a fault."""
 
 import contextlib
-import dataclasses
+import itertools
 import re
 import subprocess
 import sys
@@ -15,7 +15,7 @@ sys.path.insert(0, str(ROOT))
 
 from tools.random_graphs.case import Recipe, generate  # noqa: E402
 from tools.random_graphs.trial import attempt, shrink  # noqa: E402
-from tools.random_graphs.worker import Reply, Worker  # noqa: E402
+from tools.random_graphs.worker import Worker  # noqa: E402
 
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a GPU")]
 
@@ -51,22 +51,24 @@ def test_a_seed_gives_one_case_in_every_process():
     assert done.stdout.strip() == " ".join(str(generate(Recipe(seed))) for seed in range(50))
 
 
-@dataclasses.dataclass
-class Miscompiler:
-    """Stands in for a worker, and runs kernels whose LLVM IR it has edited."""
-
-    worker: Worker
-    code: Path
-    edit: tuple[str, str]
-
-    def run(self, source, flags):
-        graph = self.code.with_suffix(".mlir")
-        graph.write_text(source)
-        command = ["compile", graph, "--target=gfx942", "--emit=llvm", "--variant=general"]
-        right = subprocess.check_output([sys.executable, "-m", "tilefuse", *command], text=True)
-        wrong = re.sub(*self.edit, right)
-        self.code.write_text(wrong)
-        return self.worker.run(source, flags) if wrong != right else Reply(0, "")
+def test_a_miscompiled_graph_is_noticed(tmp_path, monkeypatch):
+    """The simulator runs kernels whose LLVM IR divides where it multiplied."""
+    graph, code = tmp_path / "graph.mlir", tmp_path / "code.ll"
+    monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", f"code={code}")
+    device = ["--simulate", "--target=gfx942"]
+    recipes = (Recipe(seed, runs_backward=False, has_strides=False) for seed in range(500))
+    with_norm = (recipe for recipe in recipes if "fuse.rms_norm" in generate(recipe).source)
+    noticed = 0
+    with contextlib.closing(Worker(seconds=60)) as worker:
+        for recipe in itertools.islice(with_norm, 5):
+            graph.write_text(generate(recipe).source)
+            command = [sys.executable, "-m", "tilefuse", "compile", graph, "--emit=llvm", device[1]]
+            right = subprocess.check_output(command, text=True)
+            code.write_text(right)
+            assert attempt(worker, recipe, device).passed
+            code.write_text(right.replace("fmul", "fdiv"))
+            noticed += "WRONG" in attempt(worker, recipe, device).complaint
+    assert noticed == 5
 
 
 def test_shrinking_keeps_the_failure(worker):

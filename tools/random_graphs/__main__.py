@@ -66,6 +66,7 @@ class Run:
                 "with strides": any(flag.startswith("--strides") for flag in trial.case.flags),
                 "with a schedule": "tile.schedule" in trial.case.source,
                 "without a schedule that was refused": trial.was_refused,
+                "judged over several draws": " draws" in trial.reply.output,
                 f"passed {ran_on}" if trial.passed else "failed": 1,
             }
         )

@@ -62,6 +62,8 @@ ATTENTION_SCHEDULES = {
     "splits": [1, 2, 5],
     "copy": [0, 1],
     "held": [0, 1, 2],
+    "section": [0, 1, 64],
+    "early": [0],
     **{
         switch: [0, 1] for switch in ("overlap", "turns", "persistent", "bulk_store", "synchronous")
     },

@@ -23,6 +23,15 @@
 // PTX-DAG: cp.async.bulk.tensor
 // PTX-DAG: wgmma.mma_async
 
+// The second sweep starts under the first, on a chip that can do so.
+// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt q --wrt k --wrt v --emit plan | FileCheck %s --check-prefix=EARLY
+// EARLY: _queries"
+// EARLY: "starts_early": false
+// EARLY: _keys"
+// EARLY-NOT: "name"
+// EARLY: "starts_early": true
+// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_80 --grad --wrt q --wrt k --wrt v --emit plan | not grep '"starts_early": true'
+
 // A captured tensor's gradient is a sum of floats, or of integers if its bits must repeat.
 // RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt slopes --emit tile | FileCheck %s --check-prefix=FLOATS
 // FLOATS: tile.store combine<sum> {{.*}} -> !tile.view<?xf32

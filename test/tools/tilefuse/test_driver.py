@@ -247,3 +247,26 @@ def test_interpreter_and_compiler_agree_on_every_integer_op(element):
     lines += [("arith.trunci %a : !t to tensor<?xi1>", "i1")]
     limits = np.iinfo(TYPES[element])
     check_with(element, lines, [0, 1, -1, 2, -3, limits.bits, limits.min, limits.max])
+
+
+@pytest.mark.parametrize("strides", ["x=1,2,6", "x=40,-9,2+3", "result0=1,3,6+1"])
+def test_strides_change_no_value(strides):
+    x = sample("f32")
+    np.save("x.npy", x)
+    run(transposer("f32"), "-i", "x=x.npy", "--strides", strides, "-o", "y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), x.swapaxes(0, 1))
+
+
+@pytest.mark.parametrize(
+    ("strides", "status", "message"),
+    [
+        ("x=1,two", 2, "--strides needs NAME=STRIDES"),
+        ("x=12,4,1+-1", 2, "--strides needs NAME=STRIDES"),
+        ("z=12,4,1", 2, "'z'"),
+        ("x=4,1", 2, "needs one stride for each axis"),
+        (f"x={1 << 62},4,1", 1, "the strides of 'x' are too large"),
+    ],
+)
+def test_wrong_strides(strides, status, message):
+    flags = "--shape", "x=2x3x4", "--strides", strides
+    assert message in run(transposer("f32"), *flags, status=status)

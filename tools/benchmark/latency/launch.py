@@ -8,6 +8,7 @@ from pathlib import Path
 
 import tilefuse
 import torch
+from torch.utils.dlpack import to_dlpack
 
 from .subjects import Work
 
@@ -46,7 +47,7 @@ def measure(library: ctypes.CDLL, work: Work) -> tuple[list[float], list[float]]
     result = torch.full_like(arguments[0], torch.nan)
     torch.cuda.synchronize()
     # Such a capsule points to a struct that starts with a DLTensor.
-    capsules = [torch.to_dlpack(tensor) for tensor in (*arguments, result)]
+    capsules = [to_dlpack(tensor) for tensor in (*arguments, result)]
     unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )

@@ -55,6 +55,8 @@ std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
   }
   for (const char *field : {"stages", "held", "resident"})
     vary(field, count);
+  vary("section",
+       [](int64_t n) { return Values{std::min<int64_t>(2 * n, 64), n / 3}; });
   if (chosen.contains("warps") && !chosen.contains("resident"))
     for (int64_t resident : {2, 4})
       steps.push_back({{"resident", resident}});

@@ -10,6 +10,7 @@
 #include "llvm/IR/Module.h"
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Pass.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/TargetSelect.h"
@@ -50,6 +51,28 @@ private:
   LLVMContext &context;
   std::unique_ptr<DiagnosticHandler> previous;
   std::string messages;
+};
+
+/// CodeGenPrepare only gains a little speed, and numbers a whole block again
+/// for each operand that it may sink. So very long blocks go without it.
+class BackendPasses final : public legacy::PassManager {
+public:
+  explicit BackendPasses(const Module &module) {
+    constexpr size_t longBlock = 6000;
+    for (const Function &function : module)
+      for (const BasicBlock &block : function)
+        hasLongBlock |= block.size() > longBlock;
+  }
+
+  void add(Pass *pass) override {
+    if (hasLongBlock && pass->getPassName() == "CodeGen Prepare")
+      delete pass;
+    else
+      PassManager::add(pass);
+  }
+
+private:
+  bool hasLongBlock = false;
 };
 
 } // namespace
@@ -225,7 +248,7 @@ Expected<std::string> Backend::emitFile(const Module &module,
   ErrorCollector errors(module.getContext());
   SmallString<0> bytes;
   raw_svector_ostream stream(bytes);
-  legacy::PassManager passes;
+  BackendPasses passes(module);
   if ((*target)->addPassesToEmitFile(passes, stream, nullptr, type))
     return createStringError("LLVM cannot write this file for " + machine.cpu);
   passes.run(*copy);

@@ -187,30 +187,31 @@ struct Compiler::State {
     if (llvm::Error error = createBackend(target).moveInto(lowering.backend))
       return error;
     const FunctionInfo &info = functions[function];
-    for (const TunedFunction &tuned : tuning) {
-      if (tuned.name != info.name || tuned.gradient != info.gradient ||
-          tuned.target != target)
-        continue;
-      llvm::Error error = lowerWith(tuned.kernels, kernelSizes.front(),
-                                    function, variant, target, last, lowering);
-      if (!error || !mayIgnoreTuning)
-        return error;
-      llvm::consumeError(std::move(error));
-    }
-    auto lowerAt = [&](size_t kernelSize) {
-      return lowerWith({}, kernelSize, function, variant, target, last,
+    auto tuned = llvm::find_if(tuning, [&](const TunedFunction &entry) {
+      return entry.name == info.name && entry.gradient == info.gradient &&
+             entry.target == target;
+    });
+    auto lowerAt = [&](size_t kernelSize, const KernelSchedules &schedules) {
+      return lowerWith(schedules, kernelSize, function, variant, target, last,
                        lowering);
     };
-    llvm::Error error = lowerAt(kernelSizes.front());
-    if (!error)
-      return error;
-    for (size_t kernelSize : llvm::drop_begin(kernelSizes)) {
-      if (llvm::errorToBool(lowerAt(kernelSize)))
-        continue;
-      llvm::consumeError(std::move(error));
+    if (tuned != tuning.end() &&
+        !errorToBool(lowerAt(kernelSizes.front(), tuned->kernels)))
       return llvm::Error::success();
-    }
-    return error;
+
+    // The default schedules choose the size, so that tuned ones never unfuse.
+    const auto *size = llvm::find_if(kernelSizes, [&](size_t kernelSize) {
+      return !errorToBool(lowerAt(kernelSize, {}));
+    });
+    if (size == kernelSizes.end())
+      return lowerAt(kernelSizes.front(), {});
+    if (tuned == tuning.end())
+      return llvm::Error::success();
+    llvm::Error error = lowerAt(*size, tuned->kernels);
+    if (!error || !mayIgnoreTuning)
+      return error;
+    llvm::consumeError(std::move(error));
+    return lowerAt(*size, {});
   }
 
   llvm::Error lowerWith(const KernelSchedules &tuned, size_t kernelSize,

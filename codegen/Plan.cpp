@@ -101,7 +101,7 @@ private:
     size_t running = 0;
     for (size_t index = 0; index < kernels.size(); ++index) {
       tile::KernelOp kernel = kernels[index];
-      if (kernel.getSchedule().getValue().early != 1)
+      if (!kernel.startsEarly())
         running = index;
       for (Value capture : kernel.getCaptures())
         if (Value storage = getStorage(capture);
@@ -313,14 +313,13 @@ private:
     }
     pointsInto.resize(parameters.size(), -1);
     pointees.push_back(pointsInto);
-    return json::Object{
-        {"name", kernel.getName().str()},
-        {"items", get(kernel.getItems())},
-        {"threads", kernel.getThreads()},
-        {"cluster", kernel.getCluster()},
-        {"shared_bytes", kernel.getSharedBytes()},
-        {"starts_early", kernel.getSchedule().getValue().early == 1},
-        {"parameters", std::move(parameters)}};
+    return json::Object{{"name", kernel.getName().str()},
+                        {"items", get(kernel.getItems())},
+                        {"threads", kernel.getThreads()},
+                        {"cluster", kernel.getCluster()},
+                        {"shared_bytes", kernel.getSharedBytes()},
+                        {"starts_early", kernel.startsEarly()},
+                        {"parameters", std::move(parameters)}};
   }
 
   PlanValues values;

@@ -14,6 +14,8 @@ PLATFORM = re.compile(r"cuda|rocm|\bhip\b", re.IGNORECASE)
 MAY_KNOW = re.compile(
     r"dialect/tile/Chip\.|runtime/launcher/(Cuda|Hip|Gpu|Targets)"
     r"|runtime/simulator/(amdgpu/|nvptx/|Decoder\.h|SimulatedDevice\.cpp)"
+    # It compares with a launch through one vendor's driver.
+    r"|tools/benchmark/latency/"
 )
 # What a person reads may give examples.
 PROSE = re.compile(r'(?s:/\*.*?\*/|""".*?""")|(//|# ).*|"(\\.|[^"\\\n])* (\\.|[^"\\\n])*"')

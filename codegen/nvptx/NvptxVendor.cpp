@@ -18,14 +18,10 @@ std::string accessSuffix(int64_t bytes) {
                    : ".u" + std::to_string(8 * bytes);
 }
 
-bool startsEarly(tile::KernelOp kernel) {
-  return kernel.getSchedule().getValue().early == 1;
-}
-
 bool nextStartsEarly(mlir::Operation *op) {
   while ((op = op->getNextNode()))
     if (auto next = dyn_cast<tile::KernelOp>(op))
-      return startsEarly(next);
+      return next.startsEarly();
   return false;
 }
 
@@ -161,7 +157,7 @@ public:
     if (tile::contains<tile::SendOp>(thread.kernel))
       finishSends(thread);
     // Later work waits only for this kernel, which so must not end first.
-    if (startsEarly(thread.kernel))
+    if (thread.kernel.startsEarly())
       emitPtx(builder, "griddepcontrol.wait;");
   }
 

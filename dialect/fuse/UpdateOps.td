@@ -185,7 +185,8 @@ def Fuse_AppendOp : Fuse_Op<"append", [AttrSizedOperandSegments,
       `offsets[sequence + 1]`. It may have none. Other tokens are ignored.
     - Without `offsets`, more tokens than the capacity are an error at launch.
 
-    A sequence whose status is not 0 keeps its cache and its length.
+    A sequence whose status is not 0 keeps its tokens and its length. With
+    status 2, the new tokens whose own page exists are written past that length.
 
     | Status | Cause |
     | --- | --- |

@@ -99,6 +99,8 @@ def Tile_KernelOp : Tile_Op<"kernel", [SingleBlock, NoTerminator]> {
     /// Threads in a workgroup, a producer's included.
     int64_t getThreads();
     int64_t getCluster();
+    /// Whether it may run beside the kernel before it.
+    bool startsEarly() { return getSchedule().getValue().early == 1; }
   }];
 }
 

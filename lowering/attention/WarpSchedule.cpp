@@ -3,7 +3,8 @@
 // read less, but take registers and shared memory, and with those the other
 // warps that could run while one waits. The few candidates are simply rated.
 //
-// The weights are reasoned from the chips' published rates, not measured.
+// The weights are reasoned from the chips' published rates, and checked only
+// against sm_80 code on an H100.
 
 #include "lowering/attention/WarpSchedule.h"
 
@@ -79,7 +80,7 @@ public:
     if (schedule.copy == Schedule::ThroughRegisters || !traits.aligned)
       count += (tiles.columns * loaded + (inPlace ? tiles.rows * staged : 0)) *
                (traits.aligned ? 2 : 6) / 3 / threads;
-    // The rest is fitted to what ptxas and LLVM allocate: fragments on their
+    // The rest is fitted to what the back ends allocate: fragments on their
     // way, statistics, addresses and indices.
     count += 24 + 16 * warpRows / matrix.rows + 32 * (copies - 1) +
              (inPlace ? 32 : 0);

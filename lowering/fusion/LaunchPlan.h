@@ -6,6 +6,7 @@
 
 #include "dialect/tile/Ops.h"
 #include "lowering/fusion/Partition.h"
+#include "lowering/rows/RowSchedule.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -19,8 +20,10 @@ public:
 
   /// Where the plan grows. A kernel's builder moves it in front of that kernel.
   mlir::ImplicitLocOpBuilder builder;
-  /// If set, threads share a row as they do under this schedule.
-  std::optional<tile::Schedule> rowSharing;
+  /// Of each group so far that has reductions of its own.
+  llvm::SmallVector<SumOrder, 1> sumOrders;
+  /// If set, groups that reduce whole rows get this order, or no schedule.
+  std::optional<SumOrder> requiredOrder;
 
   mlir::Value getSize(const Size &size);
   /// Gives a value to a size from getPlanSize, or to a new one.

@@ -159,17 +159,33 @@ static std::string summarize(ArrayRef<const Group *> groups) {
   return parts.empty() ? "copy" : llvm::join(parts, ", ");
 }
 
+static bool hasOwnReductions(const Group &group) {
+  return !group.getNodes(Node::Kind::Reduce).empty() && !onlyAddsParts(group);
+}
+
+static SumOrder getSumOrder(const Group &group, const RowSchedule &chosen) {
+  return {Columns(group).blocked != nullptr, chosen.schedule.vector,
+          chosen.schedule.rowThreads, chosen.schedule.cluster,
+          tile::Index(llvm::drop_begin(chosen.shape))};
+}
+
 static std::optional<std::vector<RowSchedule>>
 chooseSchedules(ArrayRef<const Group *> groups, LaunchPlan &plan,
                 const tile::Schedule &overrides) {
   auto works = llvm::map_to_vector<2>(groups, [&](const Group *group) {
     RowWork work = describeWork(*group, Columns(*group));
-    if (!work.isBlocked)
-      work.sharing = plan.rowSharing;
+    if (!work.isBlocked && hasOwnReductions(*group))
+      work.order = plan.requiredOrder;
     return work;
   });
-  return chooseSharedSchedules(
+  auto schedules = chooseSharedSchedules(
       works, tile::Chip::of(plan.builder.getBlock()->getParentOp()), overrides);
+  if (schedules)
+    for (auto [group, work, chosen] :
+         llvm::zip_equal(groups, works, *schedules))
+      if (work.order && work.order != getSumOrder(*group, chosen))
+        return std::nullopt;
+  return schedules;
 }
 
 bool fusion::canShareKernel(ArrayRef<const Group *> groups, LaunchPlan &plan) {
@@ -241,6 +257,8 @@ LogicalResult fusion::addRowKernel(ArrayRef<const Group *> groups,
              << " allows " << maxShare;
     if (chosen.schedule.resident != common.resident)
       common.resident.reset();
+    if (hasOwnReductions(*group))
+      plan.sumOrders.push_back(getSumOrder(*group, chosen));
     defineMostParts(*group, plan);
     items = items + grids.emplace_back(*group, chosen, plan).countItems();
   }

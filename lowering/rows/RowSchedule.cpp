@@ -420,10 +420,11 @@ RowSchedule tilefuse::chooseRowSchedule(const RowWork &work, const Chip &chip,
                  .warps = usualThreads / 2 / chip.waveSize,
                  .rowThreads = usualThreads / 2,
                  .cluster = 1};
-  if (work.sharing)
-    overrides = {.vector = work.sharing->vector,
-                 .rowThreads = work.sharing->rowThreads,
-                 .cluster = work.sharing->cluster};
+  if (work.order)
+    overrides = {.columns = product_of(work.order->columns),
+                 .vector = work.order->vector,
+                 .rowThreads = work.order->rowThreads,
+                 .cluster = work.order->cluster};
   if (chip.isCpu())
     return scheduleForCpu(work, work.addsParts ? Schedule() : overrides);
   if (work.summedBytes)

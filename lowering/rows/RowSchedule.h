@@ -8,6 +8,16 @@
 
 namespace tilefuse {
 
+/// All that decides the order of the terms in a row's sums.
+struct SumOrder {
+  bool isBlocked;
+  tile::Schedule::Field vector, rowThreads, cluster;
+  /// The column dimensions of the tile.
+  tile::Index columns;
+
+  bool operator==(const SumOrder &) const = default;
+};
+
 /// What the choice depends on. Nothing here differs between variants, and the
 /// number of rows only shortens a tile, so neither changes the order of a sum.
 struct RowWork {
@@ -35,8 +45,8 @@ struct RowWork {
   bool searches = false;
   /// Whether each element has a search of its own.
   bool elementsSearch = false;
-  /// Another kernel's schedule, whose order of a row's sums it must have.
-  std::optional<tile::Schedule> sharing;
+  /// Another kernel's order, to follow as far as possible.
+  std::optional<SumOrder> order;
 };
 
 struct RowSchedule {

@@ -96,6 +96,9 @@ Expected<TuningFile> TuningFile::read(const std::string &path) {
 
 Expected<TuningFile> TuningFile::parse(StringRef text) {
   text.consume_front(byteOrderMark);
+  // As `touch` or `mktemp` leaves it.
+  if (text.empty())
+    return TuningFile();
   if (nestsTooDeeply(text))
     return createStringError("it nests too deeply");
   Expected<json::Value> root = json::parse(text);

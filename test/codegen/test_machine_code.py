@@ -3,6 +3,7 @@
 With `-s`, each case prints the figures that docs/targets.md quotes.
 """
 
+import dataclasses
 import re
 import subprocess
 import sys
@@ -11,10 +12,13 @@ from pathlib import Path
 
 import pytest
 import tilefuse
+import torch
+from tilefuse._signature import SIGNATURES
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from tools.benchmark.attention import attention_cases
-from tools.benchmark.norms import Norm, norm_cases
+from tools.benchmark.layers import layer_cases
+from tools.benchmark.norms import DropoutNorm, Norm, norm_cases
 from tools.benchmark.serving import serving_cases
 
 DRIVER = Path(tilefuse.__file__).absolute().parent / "bin" / "tilefuse"
@@ -44,7 +48,11 @@ CHIPS = [
     Chip("sm_80", 32, 255, 512, 166912, "mma.sync.aligned.m16n8k16"),
     Chip("sm_86", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
     Chip("sm_89", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
+    Chip("sm_100", 32, 255, 512, 232448, "mma.sync.aligned.m16n8k16"),
+    Chip("sm_120", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
 ]
+# These get the code of an earlier chip, with other limits.
+LATER_CHIPS = ("sm_100", "sm_120")
 WIDE_LOAD = re.compile(r"global_load_(dwordx4|b128)|ld\.global\.v4\.u32|cp\.async\.cg.*, 16")
 # AMD's threads widen an fp8 cache as they load it, eight elements at a time.
 WIDENING_LOAD = re.compile(r"global_load_(dwordx2|b64)")
@@ -56,6 +64,16 @@ CASES = {
     for backward in (False, True)
     for case in suite("cuda", backward)
 }.values()
+# These time both passes at once.
+CASES = [
+    *CASES,
+    *(dataclasses.replace(it, backward=True) for it in CASES if type(it) is DropoutNorm),
+]
+
+
+def on_chips(is_long):
+    marked = [pytest.param(it, marks=[pytest.mark.long] * is_long(it.name)) for it in CHIPS]
+    return pytest.mark.parametrize("chip", marked, ids=lambda chip: chip.name)
 
 
 @dataclass
@@ -129,14 +147,13 @@ def read_ptx(compile_to, folder):
         yield name, number("registers:", own), number("spills:", own), mark_loops(lines, jumps)
 
 
-def compile_kernels(case, chip, folder):
+def compile_kernels(text, name, backward, chip, folder):
     source = folder / "graph.mlir"
-    source.write_text(case.source(""))
-    function = "f_backward" if case.backward else "f"
-    flags = ["--target", chip.name, "--function", function]
-    if case.backward:
+    source.write_text(text)
+    flags = ["--target", chip.name, "--function", name + "_backward" * backward]
+    if backward:
         # A captured tensor gets no gradient in the benchmark.
-        flags += ["--grad", *(["--wrt", "q,k,v"] if "%captured" in case.source("") else [])]
+        flags += ["--grad", *(["--wrt", "q,k,v"] if "%captured" in text else [])]
 
     def compile_to(form, path, *more):
         return output(DRIVER, "compile", source, *flags, "--emit", form, "-o", path, *more)
@@ -154,13 +171,10 @@ def compile_kernels(case, chip, folder):
         yield Kernel(name, threads, shared, registers, scratch, code)
 
 
-@pytest.mark.parametrize("chip", CHIPS, ids=lambda chip: chip.name)
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.title.replace(" ", "-"))
-def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path):
-    kernels = list(compile_kernels(case, chip, tmp_path))
+def assert_fit(kernels, chip, title):
     for kernel in kernels:
         figures = kernel.registers, kernel.shared_bytes, kernel.scratch_bytes
-        print("\n", case.title, chip.name, kernel.name, *figures, end="")
+        print("\n", title, chip.name, kernel.name, *figures, end="")
         # ptxas parks a few words on the stack where that suits its schedule or its occupancy.
         assert kernel.scratch_bytes <= (64 if chip.is_nvidia else 0), kernel.name
         assert kernel.registers <= chip.registers
@@ -168,6 +182,33 @@ def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path):
         assert kernel.shared_bytes <= chip.shared_bytes
         assert not any(NARROW_LOAD.search(text) for text, _ in kernel.code), kernel.name
 
+
+@pytest.fixture(scope="module")
+def layer_graphs():
+    """The sources and names of all that the benchmark's layers call."""
+    for case in layer_cases("cuda", False):
+        if case.family == "layer":
+            case = dataclasses.replace(case, device="meta")
+            case.layer(
+                torch.empty(case.shape[:3], dtype=case.dtype, device="meta").requires_grad_()
+            )
+    graphs = {(it.source, it.name) for it in SIGNATURES.values() if not it.derivation}
+    return sorted(it for it in graphs if re.search("(1024|4096|48x64)xbf16", it[0]))
+
+
+@on_chips(is_long=lambda name: name not in ("gfx942", "gfx1100"))
+def test_the_layer_fits_the_chip(layer_graphs, chip, tmp_path):
+    assert {"attention", "gelu", "layer_norm", "add"} <= {name for _, name in layer_graphs}
+    for text, name in layer_graphs:
+        for backward in (False, True):
+            assert_fit(compile_kernels(text, name, backward, chip, tmp_path), chip, "layer")
+
+
+@on_chips(is_long=lambda name: name in LATER_CHIPS)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.title.replace(" ", "-"))
+def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path):
+    kernels = list(compile_kernels(case.source(""), "f", case.backward, chip, tmp_path))
+    assert_fit(kernels, chip, case.title)
     main = [
         kernel for kernel in kernels if not re.search(r"_mask\d|_terms|_order|_merge", kernel.name)
     ]

@@ -13,7 +13,7 @@ import torch
 from buffers import Guarded
 from gradients import check_gradients
 from harness import HangError, check, wait
-from simulation import SAMPLING, is_sampled
+from simulation import ALWAYS, SAMPLING, WITH_TWINS, is_sampled
 
 GPU = pytest.param(
     "cuda",
@@ -70,7 +70,8 @@ def pytest_collection_modifyitems(config, items):
         is_twin = given.get("way") is check_gradients and item.originalname != "test_example"
         target = given.get("simulator") or given.get("device")
         if target == "cpu":
-            is_long = is_twin and zlib.crc32(item.name.encode()) % 4
+            is_rare = is_twin and item.originalname not in ALWAYS | WITH_TWINS
+            is_long = is_rare and zlib.crc32(item.name.encode()) % 4
         else:
             is_sampling = target in SAMPLING and not config.getoption("--simulate")
             is_long = is_sampling and not is_sampled(item, target, is_twin)

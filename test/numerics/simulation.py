@@ -15,7 +15,15 @@ SAMPLING = {
 # Cases that run a second time for their gradients do so this much more rarely.
 TWIN_SAMPLING = 4
 # These run on every target.
-ALWAYS = {"test_wide_bf16_weights"}
+ALWAYS = {"test_wide_bf16_weights", "test_only_empty_sequences", "test_no_rows"}
+# These run with their gradients wherever all forward cases run.
+WITH_TWINS = {
+    "test_grouped_queries",
+    "test_heads_within_packed_rows",
+    "test_misaligned_throughout",
+    "test_scores_far_from_zero",
+    "test_variance_does_not_cancel",
+}
 # These take seconds each. The simulator's few multiprocessors make small cases cover the last two.
 NEVER = {
     "test_attention_gradients_repeat_in_deterministic_mode",
@@ -29,6 +37,7 @@ NEVER = {
 def is_sampled(item, target, is_twin):
     if item.originalname in ALWAYS | NEVER:
         return item.originalname in ALWAYS
-    period = SAMPLING[target] * (TWIN_SAMPLING if is_twin else 1)
+    is_rare = is_twin and item.originalname not in WITH_TWINS
+    period = SAMPLING[target] * (TWIN_SAMPLING if is_rare else 1)
     # The low bits of a checksum would choose alike for all targets.
     return (zlib.crc32(item.name.encode()) * 0x9E3779B1 >> 32) % period == 0

@@ -233,7 +233,7 @@ def test_bits_do_not_depend_on_the_batch(device, op, width):
 
 
 @cases("op", ["layer_norm", "rms_norm"])
-@cases("width", [96, 1600, 4096])
+@cases("width", [96, 1600, 4096, 16384])
 def test_gradients_bits_do_not_depend_on_the_batch(device, op, width):
     """On a GPU, 5 rows take another kernel than 130."""
     function = build(norm_graph(op, (None, width), f32, weight=f32))
@@ -244,3 +244,16 @@ def test_gradients_bits_do_not_depend_on_the_batch(device, op, width):
         return torch.autograd.grad(function(*leaves), leaves, incoming[:rows].to(device))[0].cpu()
 
     assert torch.equal(gradient(130)[:5], gradient(5))
+
+
+def test_a_norm_beside_a_sum_keeps_its_bits_when_the_sum_has_few_rows(device):
+    function = build("""
+        !terms = tensor<?x64xf32>
+        !rows = tensor<?x512xf32>
+        func.func @f(%terms: !terms, %x: !rows) -> (tensor<64xf32>, !rows) {
+          %sum = fuse.reduce sum %terms over [0] : !terms -> tensor<64xf32>
+          %y = fuse.rms_norm %x epsilon(1.0e-5) : !rows
+          return %sum, %y : tensor<64xf32>, !rows
+        }""")
+    terms, x = normal(129, 64).to(device), normal(16, 512).to(device)
+    assert torch.equal(function(terms[:128], x)[1], function(terms, x)[1])

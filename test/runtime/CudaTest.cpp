@@ -81,6 +81,17 @@ TEST_F(CudaTest, EncodesTensorMapAgainOnlyForAnotherLayout) {
   EXPECT_EQ(fake.encodings, 3);
 }
 
+TEST_F(CudaTest, ManyLaunchesWithChangingTensorMapsLeakNothing) {
+  fake.recording = false;
+  ASSERT_TRUE(succeeds(run()));
+  const ptrdiff_t before = countLiveAllocations();
+  for (int i = 0; i < 100000; ++i) {
+    resize(2, 3 + i / 2 % 2);
+    ASSERT_EQ(run(), TILEFUSE_OK);
+  }
+  EXPECT_EQ(countLiveAllocations(), before);
+}
+
 TEST_F(CudaTest, RefusesGridBeyondLimitBeforeAnyKernel) {
   resize(1, int64_t{1} << 28);
   x.strides = {0, 0, 1};
@@ -114,6 +125,9 @@ TEST_F(CudaTest, RunsOnADeviceThatIsNotCurrent) {
                         TILEFUSE_DEVICE_ERROR));
   EXPECT_EQ(FakeCuda::getContexts(),
             std::vector{FakeCuda::getPrimaryContext(0)});
+  fake.launchError = 0;
+  EXPECT_TRUE(succeeds(run()));
+  EXPECT_EQ(fake.launches.size(), 2U);
 }
 
 TEST_F(CudaTest, SaysWhyADeviceIsUnusable) {

@@ -56,7 +56,10 @@ def test_a_miscompiled_graph_is_noticed(tmp_path, monkeypatch):
     graph, code = tmp_path / "graph.mlir", tmp_path / "code.ll"
     monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", f"code={code}")
     device = ["--simulate", "--target=gfx942"]
-    recipes = (Recipe(seed, runs_backward=False, has_strides=False) for seed in range(500))
+    recipes = (
+        Recipe(seed, runs_backward=False, has_schedule=False, has_strides=False)
+        for seed in range(500)
+    )
     with_norm = (recipe for recipe in recipes if "fuse.rms_norm" in generate(recipe).source)
     noticed = 0
     with contextlib.closing(Worker(seconds=60)) as worker:

@@ -174,7 +174,7 @@ Error Launch::poisonResults() {
     if (Error error = buffer.upload(std::string(buffer.size(), poison).data()))
       return error;
   }
-  return Error::success();
+  return workspace->upload(std::string(workspace->size(), poison).data());
 }
 
 Error Launch::enqueue(const tilefuse_function *version) const {

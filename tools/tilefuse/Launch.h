@@ -31,7 +31,7 @@ public:
   llvm::Error enqueue(const tilefuse_function *version) const;
   /// Those that the function updates in place.
   llvm::Error restoreArguments(llvm::ArrayRef<Tensor> originals);
-  /// Those that update no argument.
+  /// Those that update no argument, and the workspace.
   llvm::Error poisonResults();
   llvm::Expected<std::vector<Tensor>> download();
 

@@ -50,18 +50,34 @@ class _Pair:
         self.name = signature.name
         self.result_count = len(signature.results)
         *_, arguments, results = raw[1]
-        self.sources = [argument[4:6] for argument in arguments]
+        self._sources = [argument[4:6] for argument in arguments]
         computed = [result[5] for result in results]
-        self.destinations = {position: computed.index(owner) for position, owner in owners.items()}
-
-    def gather(self, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
-        """The backward function's arguments, with None for each incoming gradient."""
-        return [
-            None
-            if role == _Role.RESULT_GRADIENT
-            else (arguments if role == _Role.FORWARD_ARGUMENT else results)[origin]
-            for role, origin in self.sources
+        self.destinations = [
+            computed.index(owners[position]) if position in owners else None
+            for position in range(len(wanted))
         ]
+
+        # Every call needs these, so they are sorted out here. Each pair is a position among the
+        # backward function's arguments, and one among the forward's arguments and then results.
+        self.saved: list[tuple[int, int]] = []
+        self.scalars: list[tuple[int, int]] = []
+        # Here the second is the result that the gradient arrives at.
+        self.incoming: list[tuple[int, int]] = []
+        for position, (role, origin) in enumerate(self._sources):
+            if role == _Role.RESULT_GRADIENT:
+                self.incoming.append((position, origin))
+            elif role == _Role.FORWARD_RESULT:
+                self.saved.append((position, len(wanted) + origin))
+            else:
+                is_scalar = origin in signature.scalar_positions
+                (self.scalars if is_scalar else self.saved).append((position, origin))
+
+    def imitate(self, arguments: Sequence[Any], results: Sequence[Any]) -> tuple[Any, ...]:
+        """Arguments for the backward function, with each result in place of its gradient."""
+        return tuple(
+            (arguments if role == _Role.FORWARD_ARGUMENT else results)[origin]
+            for role, origin in self._sources
+        )
 
 
 def _incoming(
@@ -80,33 +96,32 @@ class TilefuseFunction(torch.autograd.Function):
     def forward(ctx: Any, pair: _Pair, *arguments: Any) -> Any:
         like = arguments[pair.forward.signature.tensor_positions[0]]
         results = pair.forward.call(like, arguments, None, True)
-        needed = pair.gather(arguments, results)
-        ctx.save_for_backward(*(value if torch.is_tensor(value) else None for value in needed))
-        ctx.scalars = [None if torch.is_tensor(value) else value for value in needed]
+        values = arguments + results
+        ctx.save_for_backward(*[values[origin] for _, origin in pair.saved])
+        ctx.scalars = {position: values[origin] for position, origin in pair.scalars}
         ctx.pair = pair
+        results = results[: pair.result_count]
         ctx.result_types = [(result.shape, result.dtype) for result in results]
         ctx.set_materialize_grads(False)
-        return results[: pair.result_count]
+        return results
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> Any:
         pair: _Pair = ctx.pair
         if torch.is_grad_enabled():
             raise Error(f"{pair.name} has no second derivative, so create_graph=True is refused")
-        outgoing: list[torch.Tensor | None] = [None] * len(pair.forward.signature.arguments)
         like = next((gradient for gradient in gradients if gradient is not None), None)
-        if like is not None:
-            arguments = []
-            for (role, origin), tensor, scalar in zip(
-                pair.sources, ctx.saved_tensors, ctx.scalars, strict=True
-            ):
-                if role == _Role.RESULT_GRADIENT:
-                    tensor = _incoming(gradients[origin], like, *ctx.result_types[origin])
-                arguments.append(scalar if tensor is None else tensor)
-            computed = pair.backward.call(like, tuple(arguments), None, True)
-            for position, index in pair.destinations.items():
-                outgoing[position] = computed[index]
-        return None, *outgoing
+        if like is None:
+            return (None,) * (1 + len(pair.destinations))
+        arguments: list[Any] = [None] * len(pair.backward.signature.arguments)
+        for position, scalar in ctx.scalars.items():
+            arguments[position] = scalar
+        for (position, _), tensor in zip(pair.saved, ctx.saved_tensors, strict=True):
+            arguments[position] = tensor
+        for position, origin in pair.incoming:
+            arguments[position] = _incoming(gradients[origin], like, *ctx.result_types[origin])
+        computed = pair.backward.call(like, tuple(arguments), None, True)
+        return None, *[None if index is None else computed[index] for index in pair.destinations]
 
 
 class Autograd:
@@ -138,10 +153,4 @@ class Autograd:
 
         # Each result is laid out as its gradient most likely will be.
         results = pair.forward.call(like, arguments, None, False)
-        needed = [
-            results[origin] if value is None else value
-            for value, (_, origin) in zip(
-                pair.gather(arguments, results), pair.sources, strict=True
-            )
-        ]
-        return pair.backward.call(like, tuple(needed), None, False)
+        return pair.backward.call(like, pair.imitate(arguments, results), None, False)

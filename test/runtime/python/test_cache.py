@@ -182,7 +182,9 @@ def test_what_only_the_device_finds_is_kept_in_the_status(device):
     output = fused(cache, heads)
     assert_close(output[:1], reference.attention(*(x[:1] for x in heads), mask_mod=causal)[0])
     assert (cache.status.tolist(), cache.lengths.tolist()) == ([0, 2, 1], [2, 3, 7])
-    assert cache.keys[2:].isnan().all()
+    # Sequence 1 keeps its three tokens. The slot past them is in a page that exists.
+    assert cache.keys[2, :, :3].isnan().all()
+    assert cache.keys[3:].isnan().all()
     cache.table[1, 1] = 1
     fused(cache, heads)
     with pytest.raises(tilefuse.ArgumentError, match=r"sequence 1 .* needs a page"):

@@ -42,8 +42,8 @@ def test_forward_and_backward_are_fused():
     text = gated_norm.mlir(*draw((9, 768), (9, 768), 768, dtype=torch.bfloat16))
     assert "@gated_norm(%x: tensor<?x768xbf16>, %residual: tensor<?x768xbf16>, %weight:" in text
     assert count_kernels(text) == 1
-    # The forward, the backward, and the sum of the parts of the weight's gradient.
-    assert count_kernels(text, "--grad") == 3
+    # The forward, the backward, the sum of the weight's parts, and those two as one for few rows.
+    assert count_kernels(text, "--grad") == 4
 
 
 def test_new_row_counts_compile_nothing(device):

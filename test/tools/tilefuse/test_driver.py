@@ -249,7 +249,7 @@ def test_interpreter_and_compiler_agree_on_every_integer_op(element):
     check_with(element, lines, [0, 1, -1, 2, -3, limits.bits, limits.min, limits.max])
 
 
-@pytest.mark.parametrize("strides", ["x=1,2,6", "x=40,-9,2+3", "result0=1,3,6+1"])
+@pytest.mark.parametrize("strides", ["x=1,2,6", "x=40,-9,2+3", "y=1,3,6+1"])
 def test_strides_change_no_value(strides):
     x = sample("f32")
     np.save("x.npy", x)

@@ -82,3 +82,29 @@ def test_a_long_chain_compiles_on_a_thread_with_little_stack():
     finally:
         threading.stack_size(usual)
     np.testing.assert_array_equal(y, [1, 0, 1])
+
+
+def test_one_op_with_more_operands_than_a_kernel_takes():
+    x = np.arange(4, dtype=np.float32)
+    np.testing.assert_array_equal(tilefuse.compile(joined(1000)).f(x), np.tile(x, 1000))
+
+
+def test_one_value_returned_more_often_than_a_kernel_stores():
+    names, types = ", ".join(["%y"] * 200), ", ".join([TYPE] * 200)
+    body = f"%y = arith.negf %x : {TYPE}\nreturn {names} : {types}"
+    x = np.arange(4, dtype=np.float32)
+    results = tilefuse.compile(f"func.func @f(%x: {TYPE}) -> ({types}) {{\n{body}\n}}").f(x)
+    np.testing.assert_array_equal(results, [-x] * 200)
+
+
+@pytest.mark.long
+def test_a_kernel_with_too_many_parameters_falls_back_to_several():
+    kind, count = f"tensor<{'?x' * 8}f32>", 260
+    listed = ", ".join(f"%a{index}: {kind}" for index in range(count))
+    body = "".join(
+        f"%v{index} = arith.addf %{'v' if index > 1 else 'a'}{index - 1}, %a{index} : {kind}\n"
+        for index in range(1, count)
+    )
+    source = f"func.func @f({listed}) -> {kind} {{\n{body}return %v{count - 1} : {kind}\n}}"
+    terms = [np.full((1,) * 6 + (2, 3), index, np.float32) for index in range(count)]
+    np.testing.assert_array_equal(tilefuse.compile(source).f(*terms), sum(terms))

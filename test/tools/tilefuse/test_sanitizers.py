@@ -50,7 +50,11 @@ SAMPLES = {
         {},
         "--grad --shape q=1x150x4x128 --shape k=1x150x2x128 -i offsets=2,70,70,71,147",
     ),
-    "paged": ("serving/paged_attention", {}, f"{PAGED} -i offsets=0,1,1,5,25 -i lengths=300,0,44,99"),
+    "paged": (
+        "serving/paged_attention",
+        {},
+        f"{PAGED} -i offsets=0,1,1,5,25 -i lengths=300,0,44,99",
+    ),
 }
 
 

@@ -1,6 +1,9 @@
 """The tuner, and the file that it writes."""
 
+import contextlib
 import json
+import os
+import pty
 import re
 import subprocess
 from pathlib import Path
@@ -126,6 +129,25 @@ def test_a_bad_file_is_named_and_kept(tuning_file, content, cause):
     assert tuning_file.read_text() == content
     with pytest.raises(tilefuse.CompileError, match="cannot use the tuning file"):
         tilefuse.compile(NORM).norm(np.ones((1, 64), np.float32), 0.0)
+
+
+def test_an_empty_file_has_no_entries(tuning_file):
+    tuning_file.parent.mkdir()
+    tuning_file.touch()
+    drive(*TUNE, "--seconds", "0.001")
+    assert len(read_entries(tuning_file)) == 1
+
+
+def test_a_terminal_shows_a_progress_bar():
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([DRIVER, *TUNE, "--seconds", "1"], stderr=terminal):
+        os.close(terminal)
+        shown = b""
+        # Linux ends a terminal's output with an error.
+        with contextlib.suppress(OSError), os.fdopen(screen, "rb", buffering=0) as stream:
+            while more := stream.read(4096):
+                shown += more
+    assert re.search(rb"\r\[[# ]{30}\] \d+ s, \d+ timed", shown)
 
 
 def test_a_bad_budget_is_refused():
@@ -254,3 +276,22 @@ def test_tuned_kernels_are_right_and_keep_their_promises(capsys, kind):
         assert (new - old).float().norm() <= 0.01 * old.float().norm()
         assert torch.equal(new, again)
         assert torch.equal(new[:1], part)
+
+
+@pytest.mark.simulated
+def test_a_tuned_chunk_keeps_a_rows_bits_whatever_the_batch(tuning_file):
+    """Up to 128 rows take a kernel of their own, which must follow the tuned one."""
+    Path("norm.mlir").write_text("""!x = tensor<?x?xf32>
+        func.func @norm(%x: !x, %gain: f32) -> (!x, tensor<?xf32>) {
+          %y = fuse.rms_norm %x epsilon(%gain : f32) : !x
+          %sum = fuse.reduce sum %x over [0] : !x -> tensor<?xf32>
+          return %y, %sum : !x, tensor<?xf32>
+        }""")
+    force(tuning_file, {"columns": 512}, target="sm_90a")
+    assert "norm_few_k0" in drive("compile", "norm.mlir", "--target", "sm_90a", "--report")
+    np.save("few.npy", (x := np.random.default_rng(0).normal(size=(130, 3000)).astype("f4"))[:5])
+    np.save("all.npy", x)
+    for name in ("few", "all"):
+        flags = ["-i", f"x={name}.npy", "-i", "gain=0.1", "-o", f"y={name}_y.npy"]
+        drive("run", "norm.mlir", "--target", "sm_90a", "--simulate", *flags)
+    np.testing.assert_array_equal(np.load("few_y.npy"), np.load("all_y.npy")[:5])

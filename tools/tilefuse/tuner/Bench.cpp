@@ -1,5 +1,7 @@
 #include "tools/tilefuse/tuner/Bench.h"
 
+#include "tools/tilefuse/tuner/Watchdog.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/Sequence.h"
 
@@ -13,6 +15,7 @@ using namespace tilefuse::driver;
 constexpr uint64_t rotatedBytes = uint64_t{256} << 20;
 constexpr uint64_t mostCopies = 64;
 constexpr double turnSeconds = 2e-3, leastLaunchSeconds = 2e-6;
+constexpr double firstLaunchSeconds = 300;
 
 static double findMedian(std::vector<double> values) {
   sort(values);
@@ -48,8 +51,9 @@ Expected<Bench> Bench::create(const tilefuse_function *function,
 
 double Bench::getMostSeconds() const {
   // A CPU may be busy with anything else.
-  const bool isKnown = device.device_type != kDLCPU && seconds > 0;
-  return isKnown ? 5 + 100 * seconds : 0;
+  if (device.device_type == kDLCPU)
+    return 0;
+  return seconds > 0 ? 5 + 100 * seconds : firstLaunchSeconds;
 }
 
 Error Bench::admit(const tilefuse_function *function) {

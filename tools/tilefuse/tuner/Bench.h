@@ -4,7 +4,7 @@
 #define TILEFUSE_TOOLS_TILEFUSE_TUNER_BENCH_H
 
 #include "tools/tilefuse/Launch.h"
-#include "tools/tilefuse/tuner/Guards.h"
+#include "tools/tilefuse/tuner/FolderLock.h"
 
 namespace tilefuse::driver {
 

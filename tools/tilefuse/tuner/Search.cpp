@@ -4,6 +4,7 @@
 #include "runtime/jit/Bundler.h"
 #include "tools/tilefuse/tuner/Agreement.h"
 #include "tools/tilefuse/tuner/Neighbours.h"
+#include "tools/tilefuse/tuner/Watchdog.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/ThreadPool.h"
@@ -277,6 +278,8 @@ Error Search::tryAll(Trials trials, Clock::time_point deadline,
 
 /// A product of small gains, each chosen for being large, would flatter.
 Error Search::confirm() {
+  Watchdog::setMessage("error: a kernel hangs: " + toText(best->schedules) +
+                       "\n");
   auto times = bench->compare(standard->getHandle(task.function),
                               best->getHandle(task.function),
                               best == standard ? glanceTurns : finalTurns);

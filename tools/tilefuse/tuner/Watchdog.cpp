@@ -1,27 +1,11 @@
-#include "tools/tilefuse/tuner/Guards.h"
+#include "tools/tilefuse/tuner/Watchdog.h"
 
 #include <cmath>
 #include <csignal>
-#include <fcntl.h>
-#include <sys/file.h>
 #include <tuple>
 #include <unistd.h>
 
 using namespace tilefuse::driver;
-
-FolderLock::FolderLock(const std::string &folder)
-    : file(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {}
-
-FolderLock::~FolderLock() {
-  if (file >= 0)
-    close(file);
-}
-
-FolderLock::Held::Held(const FolderLock &lock) : file(lock.file) {
-  flock(file, LOCK_EX);
-}
-
-FolderLock::Held::~Held() { flock(file, LOCK_UN); }
 
 static std::string &getMessage() {
   static std::string message;

@@ -1,7 +1,7 @@
-// What protects a search from other tuners, and from a kernel that hangs.
+// Protects a search from other tuners.
 
-#ifndef TILEFUSE_TOOLS_TILEFUSE_TUNER_GUARDS_H
-#define TILEFUSE_TOOLS_TILEFUSE_TUNER_GUARDS_H
+#ifndef TILEFUSE_TOOLS_TILEFUSE_TUNER_FOLDERLOCK_H
+#define TILEFUSE_TOOLS_TILEFUSE_TUNER_FOLDERLOCK_H
 
 #include <string>
 
@@ -27,17 +27,6 @@ public:
 
 private:
   int file;
-};
-
-/// Ends the process if it lives longer than `seconds`, unless those are 0.
-/// Nothing less stops a kernel.
-class Watchdog {
-public:
-  explicit Watchdog(double seconds);
-  ~Watchdog();
-
-  /// The line to print then. Not to be set while a watchdog lives.
-  static void setMessage(std::string line);
 };
 
 } // namespace tilefuse::driver

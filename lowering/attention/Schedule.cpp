@@ -71,6 +71,10 @@ public:
       fill(schedule.overlap, 1);
       return;
     }
+    // Items of unknown cost even out if the hardware deals them out. Only long
+    // ones repay the overlap between items that this loses.
+    if (traits.maskReads && traits.isBackward())
+      fill(schedule.persistent, 0);
     for (Schedule::Field *field :
          {&schedule.overlap, &schedule.turns, &schedule.persistent})
       fill(*field, stages > 0);
@@ -97,7 +101,9 @@ private:
       return sharedBytes(schedule.columns.value_or(columns)) + driverBytes <=
              chip.processorSharedBytes / resident;
     };
-    int64_t resident = fill(schedule.resident, fits(2, 2) ? 2 : 1);
+    // Two workgroups start with 128 registers, which must hold any one product.
+    int64_t resident =
+        fill(schedule.resident, output <= 192 && fits(2, 2) ? 2 : 1);
     if (!traits.aligned || !fits(2, resident))
       return;
     fill(schedule.columns, columns);
@@ -108,12 +114,14 @@ private:
   }
 
   /// A third team hides the arithmetic that short products cannot, if that
-  /// leaves registers for blocks of a useful width.
+  /// leaves registers for blocks of a useful width. Its taller blocks waste
+  /// more at the edge of a mask.
   int64_t chooseTeams() {
     if (schedule.rows)
       return std::clamp<int64_t>(*schedule.rows / matrix.rows, 1, 3);
     teams = 3;
-    bool three = stages > 0 && *llvm::max_element(traits.depths) <= 96 &&
+    int64_t longest = traits.isBackward() ? 80 : traits.isMasked ? 64 : 96;
+    bool three = stages > 0 && *llvm::max_element(traits.depths) <= longest &&
                  output <= 96 * std::ssize(traits.depths) &&
                  !hasBusyRegions() && !traits.readsEachScore &&
                  registers(64) <= registerBudget();
@@ -136,6 +144,9 @@ private:
   /// 16-bit block, and what it loads for others.
   int64_t registers(int64_t columns) const {
     int64_t halves = 3 + traits.heldBlocks;
+    // Without spare registers, both blocks of scores are held whole.
+    if (teams > 2 && traits.depths.size() > 1)
+      halves = std::max<int64_t>(halves, 4);
     if (traits.dropoutOps && traits.hasColumnTerms)
       halves += 2;
     if (traits.readsEachScore)
@@ -169,6 +180,9 @@ private:
                (dimension <= tiles.maxDepth ? 1 : buffers);
       total += streamBytes(columns, tiles.depthOf(dimension));
     }
+    // A captured tensor's gradient may be summed across the warps.
+    if (traits.readsEachScore && traits.isBackward())
+      total += 4 * columns * teams * matrix.warps;
     // An output's operand is loaded apart, unless a product of scores has it.
     if (traits.streams.size() > traits.depths.size() || !whole)
       for (int64_t dimension : traits.outputs)
@@ -181,6 +195,10 @@ private:
     int64_t columns = stages == 0                                         ? 64
                       : isBusy || (teams > 2 && traits.depths.size() > 1) ? 96
                                                                           : 128;
+    // Deep products are long enough at this width, and measure faster.
+    if (traits.hasColumnTerms && traits.depths.size() > 1 &&
+        traits.depths.front() > 128)
+      columns = std::min<int64_t>(columns, 80);
     // Under dropout, wider blocks gain too little to be worth a partial one.
     bool halves = traits.dropoutOps && columns == 128;
     while (columns > step && (registers(columns) > registerBudget() ||
@@ -214,7 +232,9 @@ SweepTiles startTiles(Operation *op, const SweepTraits &traits,
   schedule.early = std::nullopt;
   // Sorting by position says nothing of the cost under a mask that reads data.
   if (traits.isMasked && chip.cacheBytes && !traits.fewRows)
-    fill(schedule.section, traits.maskReads ? 10 : 43);
+    fill(schedule.section, !traits.maskReads     ? 43
+                           : traits.isBackward() ? 21
+                                                 : 10);
   if (!chip.isCpu())
     schedule.vector =
         traits.aligned ? chip.vectorBytes / tile::storageBytes(traits.element)

@@ -39,6 +39,8 @@ struct SweepTraits {
   int64_t dropoutOps = 0;
   /// If not 0, the few rows that an item has at most, as in decoding.
   int64_t fewRows = 0;
+
+  bool isBackward() const { return depths.size() > 1 || hasColumnTerms; }
 };
 
 struct SweepTiles {

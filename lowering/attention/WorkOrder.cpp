@@ -86,8 +86,20 @@ void BlockOrder::divideIntoSections() {
       sectionHeads = b.mul(sectionHeads, b.max(group, one));
   }
   sections = b.max(b.ceilDiv(allHeads, sectionHeads), one);
-  if (sectionHeads != one)
-    sectionHeads = b.ceilDiv(allHeads, sections);
+  missingHeads = missingItems = b.i64(0);
+  sectionItems = blocks;
+  if (sectionHeads == one)
+    return;
+  // Two small sections have too few items to even out.
+  sections = b.select(
+      b.atMost(b.mul(allHeads, b.i64(2)), b.mul(sectionHeads, b.i64(3))), one,
+      sections);
+  sectionHeads = b.ceilDiv(allHeads, sections);
+  // The first section is the one that falls short, since the last must have
+  // enough items to even out the end.
+  missingHeads = b.sub(b.mul(sections, sectionHeads), allHeads);
+  missingItems = b.mul(missingHeads, blocks);
+  sectionItems = b.mul(sectionHeads, blocks);
 }
 
 /// Late queries and early keys tend to have the most work. Within a section,
@@ -100,14 +112,9 @@ WorkItem BlockOrder::locate(Value item) {
   Value one = narrow(b.i64(1));
   Value heads = narrow(sectionHeads), ranks = narrow(blocks);
   auto [rest, part] = divide(narrow(item), narrow(parts));
-  // The first section is the one that falls short, since the last must have
-  // enough items to even out the end.
-  Value missing = matchPattern(heads, m_One())
-                      ? narrow(b.i64(0))
-                      : b.sub(b.mul(narrow(sections), heads), narrow(allHeads));
   auto [section, within] =
-      divide(b.add(rest, b.mul(missing, ranks)), b.mul(heads, ranks));
-  Value firstHead = b.sub(b.mul(section, heads), missing);
+      divide(b.add(rest, narrow(missingItems)), narrow(sectionItems));
+  Value firstHead = b.sub(b.mul(section, heads), narrow(missingHeads));
   if (!matchPattern(heads, m_One())) {
     Value absent = b.min(firstHead, narrow(b.i64(0)));
     firstHead = b.sub(firstHead, absent);

@@ -17,6 +17,8 @@ using namespace tilefuse::fusion;
 
 /// Elements of a tile for one thread. A GPU's code grows with them.
 static constexpr int64_t maxGpuShare = 512, maxCpuShare = 1 << 20;
+/// A schedule that asks for more only spills, and takes minutes to assemble.
+static constexpr int64_t maxRequestedShare = 96;
 /// The bytes that a GPU thread may ask for before its first reduction. Those
 /// that other rows share are likely cached, and come early only if few.
 static constexpr int64_t earlyBytes = 320, earlySharedBytes = 128;
@@ -239,17 +241,22 @@ LogicalResult fusion::addRowKernel(ArrayRef<const Group *> groups,
                                    LaunchPlan &plan, StringRef name) {
   Operation *function = plan.builder.getBlock()->getParentOp();
   const tile::Chip &chip = tile::Chip::of(function);
+  tile::Schedule requested = getOverrides(function, name);
   std::vector<RowSchedule> schedules =
-      chooseSchedules(groups, plan, getOverrides(function, name))
+      chooseSchedules(groups, plan, requested)
           .value_or(std::vector<RowSchedule>());
   if (schedules.empty())
     return emitError(function->getLoc(),
                      "the tuned schedule does not suit all parts of a kernel");
   tile::Schedule common = schedules.front().schedule;
+  bool setsShare = requested.rows || requested.columns || requested.warps ||
+                   requested.rowThreads;
+  int64_t maxShare = chip.isCpu() ? maxCpuShare
+                     : setsShare  ? maxRequestedShare
+                                  : maxGpuShare;
   std::vector<Grid> grids;
   Size items = 0;
   for (auto [group, chosen] : llvm::zip_equal(groups, schedules)) {
-    int64_t maxShare = chip.isCpu() ? maxCpuShare : maxGpuShare;
     if (chosen.threadElements > maxShare)
       return emitError(function->getLoc(), "the schedule gives each thread ")
              << chosen.threadElements

@@ -137,7 +137,8 @@ public:
   }
   /// The most threads of a multiprocessor that can keep running sums. Rows side
   /// by side in a workgroup cost each of them more.
-  int64_t countSummingThreads(bool prefetches, bool isOneRow) const;
+  int64_t countSummingThreads(bool prefetches, bool isOneRow,
+                              bool inPairs = false) const;
 
 private:
   /// Doubles `count` until a thread's share is small enough.
@@ -244,7 +245,8 @@ bool RowSharing::spread() {
          grow(threads, most, heavyShare) || getShare() <= fullShare;
 }
 
-int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow) const {
+int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow,
+                                        bool inPairs) const {
   // For each element: the sums, the next tile, what was loaded, two f32 for
   // each output, and a weight. Addresses and counters take the rest.
   int64_t bytes = work.summedBytes + (prefetches ? work.loadedBytes : 0) +
@@ -252,6 +254,9 @@ int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow) const {
                   2 * std::max<int64_t>(work.stores, 1) *
                       std::max<int64_t>(work.widestBytes, 4) +
                   2;
+  // A thread that takes two rows at once loads and holds as much again.
+  if (inPairs)
+    bytes += 3 * std::max<int64_t>(work.loadedBytes, 4);
   // Without arithmetic on pairs of bf16, more values are held as f32.
   if (!chip.multipliesBFloat)
     bytes += 8;
@@ -345,8 +350,14 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
   if (work.rows)
     across = std::min(across, roundUp(*work.rows, fewest));
   int64_t warps = across * row.threads / chip.waveSize;
+  // One row on a multiprocessor has too few bytes under way.
+  bool inPairs = resident * across == 1 && row.cluster == 1 &&
+                 row.countSummingThreads(chosen.prefetches, /*isOneRow=*/true,
+                                         /*inPairs=*/true) >= row.threads;
   int64_t rows =
-      work.rows == 1 ? 1 : roundUp(overrides.rows.value_or(1), across);
+      work.rows == 1
+          ? 1
+          : roundUp(overrides.rows.value_or(inPairs ? 2 : 1), across);
 
   chosen.threadElements = row.getShare() * divideCeilSigned(rows, across);
   chosen.schedule = {.rows = rows,

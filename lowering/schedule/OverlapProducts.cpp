@@ -90,6 +90,11 @@ std::optional<Stages> findStages(scf::WhileOp loop) {
             !stages.late.contains(operand.getDefiningOp()))
           stages.handed.insert(operand);
       });
+  // A buffer is released in the block that fills it.
+  if (llvm::any_of(stages.handed, [](Value value) {
+        return isa<tile::SharedType>(value.getType());
+      }))
+    return std::nullopt;
   return stages;
 }
 

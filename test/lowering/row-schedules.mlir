@@ -5,7 +5,7 @@
 // RUN: sed s/TARGET/host/ %s | %{lower} | FileCheck %s --check-prefixes=ALL,HOST --implicit-check-not=scf.for
 // RUN: sed 's/TARGET/sm_90a/; s/rows = 4/rows = 4096/' %s | not %{lower} 2>&1 | FileCheck %s --check-prefix=HUGE
 
-// HUGE: error: the schedule gives each thread {{[0-9]+}} elements of a row kernel's tile, but sm_90a allows 512
+// HUGE: error: the schedule gives each thread {{[0-9]+}} elements of a row kernel's tile, but sm_90a allows 96
 
 module attributes {tile.target = "TARGET"} {
 

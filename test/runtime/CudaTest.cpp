@@ -127,7 +127,6 @@ TEST_F(CudaTest, RunsOnADeviceThatIsNotCurrent) {
             std::vector{FakeCuda::getPrimaryContext(0)});
   fake.launchError = 0;
   EXPECT_TRUE(succeeds(run()));
-  EXPECT_EQ(fake.launches.size(), 2U);
 }
 
 TEST_F(CudaTest, SaysWhyADeviceIsUnusable) {

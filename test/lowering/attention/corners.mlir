@@ -1,0 +1,40 @@
+// Shapes at which one of the heuristics or passes meets a limit of the chip.
+// RUN: tilefuse run %s --function deep_values --target sm_90a --simulate --check --grad \
+// RUN:     --shape q=1x1x70x80 --shape k=1x1x200x80
+// RUN: tilefuse run %s --function deep_with_captured --target sm_90a --simulate --check --grad \
+// RUN:     --deterministic --shape q=1x1x2x272 --shape k=1x1x300x272 --shape bias=1x300
+// RUN: tilefuse compile %s --function wide_step --target sm_90a --report | FileCheck %s
+
+// The backward loop has two products outside the loop over the values' depth,
+// and both read one buffer. It cannot be rotated.
+func.func @deep_values(%q: tensor<1x1x?x80xf16>, %k: tensor<1x1x?x80xf16>,
+                       %v: tensor<1x1x?x272xf16>) -> tensor<1x1x?x272xf16> {
+  %out = fuse.attention %q, %k, %v
+      : tensor<1x1x?x80xf16>, tensor<1x1x?x80xf16>, tensor<1x1x?x272xf16> -> tensor<1x1x?x272xf16>
+  return %out : tensor<1x1x?x272xf16>
+}
+
+// The sums of a captured tensor's gradient need shared memory too.
+!queries = tensor<?x?x?x272xbf16>
+!keys = tensor<?x?x300x272xbf16>
+func.func @deep_with_captured(%q: !queries, %k: !keys, %v: !keys, %bias: tensor<?x300xf32>)
+    -> !queries {
+  %out = fuse.attention %q, %k, %v : !queries, !keys, !keys -> !queries
+    score(%score, %batch, %head, %query, %key) {
+      %term = fuse.read %bias[%head, %key] : tensor<?x300xf32>
+      %sum = arith.addf %score, %term : f32
+      %capped = math.tanh %sum : f32
+      fuse.yield %capped : f32
+    }
+  return %out : !queries
+}
+
+// Shared memory would hold two workgroups, but their registers no such product.
+// CHECK: kernel wide_step_k0_decode
+// CHECK: schedule: {{.*}}resident = 1
+func.func @wide_step(%q: tensor<?x3x1x80xf16>, %k: tensor<?x3x?x80xf16>,
+                     %v: tensor<?x3x?x256xf16>) -> tensor<?x3x1x256xf16> {
+  %out = fuse.attention %q, %k, %v
+      : tensor<?x3x1x80xf16>, tensor<?x3x?x80xf16>, tensor<?x3x?x256xf16> -> tensor<?x3x1x256xf16>
+  return %out : tensor<?x3x1x256xf16>
+}

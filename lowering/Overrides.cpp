@@ -1,5 +1,7 @@
 #include "lowering/Overrides.h"
 
+#include "lowering/Pipeline.h"
+
 using namespace mlir;
 using namespace tilefuse;
 
@@ -13,4 +15,10 @@ tile::Schedule tilefuse::getOverrides(Operation *op, StringRef kernel) {
         schedule.*field.member = tuned.getValue().*field.member;
   }
   return schedule;
+}
+
+size_t tilefuse::getKernelSize(Operation *op) {
+  auto size = op->getParentOfType<ModuleOp>()->getAttrOfType<IntegerAttr>(
+      kernelSizeAttributeName);
+  return size ? size.getInt() : kernelSizes.front();
 }

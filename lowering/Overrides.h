@@ -14,6 +14,9 @@ constexpr llvm::StringLiteral tunedAttributeName = "tilefuse.tuned";
 /// silent, what was tuned for this one.
 tile::Schedule getOverrides(mlir::Operation *op, llvm::StringRef kernel);
 
+/// The one of `kernelSizes` that the module around `op` asks for.
+size_t getKernelSize(mlir::Operation *op);
+
 } // namespace tilefuse
 
 #endif

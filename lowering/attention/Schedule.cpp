@@ -2,6 +2,7 @@
 
 #include "lowering/KernelPass.h"
 #include "lowering/Overrides.h"
+#include "lowering/Pipeline.h"
 #include "lowering/attention/WarpSchedule.h"
 
 using namespace mlir;
@@ -292,7 +293,13 @@ bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
 FailureOr<SweepTiles> tilefuse::chooseSweepTiles(Operation *op,
                                                  const SweepTraits &traits,
                                                  StringRef kernel) {
-  const Chip &chip = Chip::of(op);
+  // The heuristics only estimate shared memory, so each fall-back plans with
+  // less.
+  Chip chip = Chip::of(op);
+  chip.sharedBytes =
+      chip.sharedBytes *
+      (kernelSizes.end() - llvm::find(kernelSizes, getKernelSize(op))) /
+      std::ssize(kernelSizes);
   // What was tuned for aligned matrices says nothing of the others.
   SweepTiles tiles = startTiles(op, traits,
                                 traits.aligned ? getOverrides(op, kernel)

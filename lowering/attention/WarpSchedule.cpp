@@ -30,11 +30,14 @@ public:
         warpRows(std::max(tiles.rows / *schedule.warps, matrix.rows)) {
     for (auto [index, dimension] : llvm::enumerate(traits.depths)) {
       int64_t depth = tiles.depthOf(dimension);
-      (std::cmp_less(index, *schedule.held) ? held : staged) += depth;
-      (depth >= dimension ? ahead : inPlace) += depth;
+      bool isHeld = std::cmp_less(index, *schedule.held);
+      (isHeld ? held : staged) += depth;
+      loaded += depth;
+      inPlace += depth >= dimension ? 0 : depth;
+      (depth >= dimension ? aheadColumns : inPlaceColumns) += padded(depth);
+      stagedColumns += isHeld ? 0 : padded(depth);
       depths += llvm::alignTo(dimension, depth);
     }
-    loaded = ahead + inPlace;
     for (int64_t dimension : traits.outputs) {
       int64_t part = tiles.partOf(dimension);
       outputs += part;
@@ -43,7 +46,7 @@ public:
       bool apart = traits.streams.size() > traits.depths.size() || inPlace ||
                    part < dimension;
       loaded += apart ? part : 0;
-      ahead += apart || !matrix.hasBlockLoads ? part : 0;
+      aheadColumns += apart || !matrix.hasBlockLoads ? padded(part) : 0;
     }
   }
 
@@ -52,8 +55,8 @@ public:
     // A matrix of 8 bits is copied to slots of half the size, then widened.
     if (traits.widens && schedule.copy == Schedule::ByThreads)
       slots = 2;
-    int64_t columns = slots * padded(ahead) + padded(inPlace);
-    int64_t bytes = (tiles.columns * columns + tiles.rows * padded(staged)) *
+    int64_t columns = slots * aheadColumns + inPlaceColumns;
+    int64_t bytes = (tiles.columns * columns + tiles.rows * stagedColumns) *
                     tile::storageBytes(traits.element);
     if (traits.hasColumnTerms && *schedule.stages > 0)
       bytes += 2 * slots *
@@ -176,10 +179,12 @@ private:
   const SweepTraits &traits;
   int64_t threads, warpRows;
   // Sums of head dimensions: of the left operands in registers and in shared
-  // memory, of the buffers that are filled ahead and that are not, of what a
-  // block loads, and of the two kinds of product.
-  int64_t held = 0, staged = 0, ahead = 0, inPlace = 0, loaded = 0;
+  // memory, of the buffers that are not filled ahead, of what a block loads,
+  // and of the two kinds of product.
+  int64_t held = 0, staged = 0, inPlace = 0, loaded = 0;
   int64_t depths = 0, outputs = 0;
+  /// The columns of each kind of buffer, with their padding.
+  int64_t stagedColumns = 0, aheadColumns = 0, inPlaceColumns = 0;
   /// The items that share the columns of an output.
   int64_t parts = 1;
 };

@@ -1,5 +1,6 @@
 #include "lowering/fusion/FewRows.h"
 
+#include "lowering/Overrides.h"
 #include "lowering/TileBuilder.h"
 #include "lowering/fusion/Launches.h"
 #include "lowering/rows/RowKernel.h"

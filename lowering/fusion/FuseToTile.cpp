@@ -1,5 +1,6 @@
 // Turns each graph into a launch plan with its kernels.
 
+#include "lowering/Overrides.h"
 #include "lowering/Passes.h"
 #include "lowering/Variants.h"
 #include "lowering/attention/Attention.h"

@@ -1,6 +1,5 @@
 #include "lowering/fusion/Launches.h"
 
-#include "lowering/Pipeline.h"
 #include "lowering/rows/RowKernel.h"
 
 using namespace mlir;
@@ -13,12 +12,6 @@ SmallVector<const Group *> fusion::getGroups(ArrayRef<const Step *> steps) {
   if (llvm::is_contained(groups, nullptr))
     groups.clear();
   return groups;
-}
-
-size_t fusion::getKernelSize(func::FuncOp graph) {
-  auto size =
-      graph->getParentOp()->getAttrOfType<IntegerAttr>(kernelSizeAttributeName);
-  return size ? size.getInt() : kernelSizes.front();
 }
 
 std::vector<Order::Launch> fusion::getLaunches(const Partition &partition,

@@ -8,9 +8,6 @@
 
 namespace tilefuse::fusion {
 
-/// The one of `kernelSizes` that the graph's module asks for.
-size_t getKernelSize(mlir::func::FuncOp graph);
-
 /// In the order in which they run.
 std::vector<Order::Launch> getLaunches(const Partition &partition,
                                        LaunchPlan &plan, size_t kernelSize);

@@ -1,5 +1,7 @@
 #include "lowering/schedule/Buffers.h"
 
+#include "lowering/KernelPass.h"
+
 using namespace mlir;
 
 bool tilefuse::hasWholeChunks(tile::LoadOp load) {
@@ -15,6 +17,21 @@ bool tilefuse::hasWholeChunks(tile::LoadOp load) {
   return llvm::none_of(load->getOperandTypes(), variesInRow) &&
          shape[1] % chunk == 0 &&
          tile::knownDivisor(load.getCoordinates().back()) % chunk == 0;
+}
+
+int64_t tilefuse::getRoomForBuffers(tile::KernelOp kernel) {
+  tile::Schedule schedule = kernel.getSchedule().getValue();
+  int64_t room = tile::Chip::of(kernel).sharedBytes -
+                 (schedule.fillsOwnBuffers() ? 0 : barrierReserve);
+  kernel.walk([&](tile::ReduceOp reduce) {
+    for (auto [source, result] :
+         llvm::zip(reduce.getOperandTypes(), reduce.getResultTypes()))
+      if (tile::shapeOf(result)[0] < tile::shapeOf(source)[0])
+        room -= llvm::product_of(tile::shapeOf(result)) *
+                tile::storageBytes(tile::elementOf(result)) *
+                schedule.warps.value_or(1);
+  });
+  return room;
 }
 
 Operation *tilefuse::lastReader(Value buffer) {

@@ -14,6 +14,10 @@ constexpr int64_t chunkBytes = 16;
 /// is read whole or not at all.
 bool hasWholeChunks(tile::LoadOp load);
 
+/// The shared memory that buffers may take. The rest is for barriers, and for
+/// reductions across rows.
+int64_t getRoomForBuffers(tile::KernelOp kernel);
+
 /// The op after which no product still reads the buffer.
 mlir::Operation *lastReader(mlir::Value buffer);
 

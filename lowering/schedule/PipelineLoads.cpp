@@ -91,7 +91,7 @@ LogicalResult pipeline(tile::KernelOp kernel) {
     buffers[stage.getBuffer()].push_back(stage);
   });
 
-  int64_t room = tile::Chip::of(kernel).sharedBytes - barrierReserve;
+  int64_t room = getRoomForBuffers(kernel);
   kernel.walk([&](tile::SendOp send) {
     room -= tile::sharedTypeOf(send.getSource().getType()).getBytes();
   });

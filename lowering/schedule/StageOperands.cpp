@@ -21,9 +21,7 @@ class Staging {
 public:
   explicit Staging(tile::KernelOp kernel)
       : schedule(kernel.getSchedule().getValue()),
-        stages(schedule.stages.value_or(0)),
-        room(tile::Chip::of(kernel).sharedBytes -
-             (schedule.fillsOwnBuffers() ? 0 : barrierReserve)) {}
+        stages(schedule.stages.value_or(0)), room(getRoomForBuffers(kernel)) {}
 
   void stageOperands(tile::MatmulOp product) {
     const tile::MatrixInstruction *matrix =

@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import os
 import pickle
 import re
 import shutil
@@ -26,6 +27,7 @@ NVIDIA = pytest.param(
         pytest.mark.skipif(
             not torch.cuda.device_count() or bool(torch.version.hip), reason="needs an NVIDIA GPU"
         ),
+        pytest.mark.skipif("TILEFUSE_TARGET" in os.environ, reason="the target is forced"),
     ],
 )
 

@@ -244,6 +244,5 @@ def test_mask_of_positions_needs_no_workspace(device):
 @cases("variant", ["documents", "key_flags", "block_sparse", "dense"])
 def test_workspace_is_linear_in_the_length(device, variant):
     assert measure_workspace(device, variant, 2048) > 0
-    short, long = (measure_workspace(device, variant, length) for length in (2**18, 2**21))
-    assert long <= 8 * short + 1024
-    assert long <= 2**21 * 64
+    for length in (2**18, 2**21, 2**24):
+        assert measure_workspace(device, variant, length) <= 64 * length

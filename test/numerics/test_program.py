@@ -204,9 +204,12 @@ def test_gpu_processes_race_on_an_empty_cache_and_then_on_a_truncated_one(gpu, t
         racers = [start(script, gpu, NORM, TILEFUSE_CACHE_DIR=str(tmp_path)) for _ in range(3)]
         for process in racers:
             finish(process)
-        (entry,) = (entry for entry in tmp_path.rglob("*") if entry.is_file())
-        assert entry.stat().st_size > 200
-        os.truncate(entry, 200)
+        entries = [entry for entry in tmp_path.rglob("*") if entry.is_file()]
+        # The graph's interface, and its code.
+        assert len(entries) == 2
+        for entry in entries:
+            assert entry.stat().st_size > 200
+            os.truncate(entry, 200)
 
 
 def test_process_killed_while_writing_the_cache(tmp_path):

@@ -86,8 +86,7 @@ void BlockOrder::divideIntoSections() {
       sectionHeads = b.mul(sectionHeads, b.max(group, one));
   }
   sections = b.max(b.ceilDiv(allHeads, sectionHeads), one);
-  missingHeads = missingItems = b.i64(0);
-  sectionItems = blocks;
+  missingHeads = b.i64(0);
   if (sectionHeads == one)
     return;
   // Two small sections have too few items to even out.
@@ -98,8 +97,6 @@ void BlockOrder::divideIntoSections() {
   // The first section is the one that falls short, since the last must have
   // enough items to even out the end.
   missingHeads = b.sub(b.mul(sections, sectionHeads), allHeads);
-  missingItems = b.mul(missingHeads, blocks);
-  sectionItems = b.mul(sectionHeads, blocks);
 }
 
 /// Late queries and early keys tend to have the most work. Within a section,
@@ -112,9 +109,10 @@ WorkItem BlockOrder::locate(Value item) {
   Value one = narrow(b.i64(1));
   Value heads = narrow(sectionHeads), ranks = narrow(blocks);
   auto [rest, part] = divide(narrow(item), narrow(parts));
+  Value missing = narrow(missingHeads);
   auto [section, within] =
-      divide(b.add(rest, narrow(missingItems)), narrow(sectionItems));
-  Value firstHead = b.sub(b.mul(section, heads), narrow(missingHeads));
+      divide(b.add(rest, b.mul(missing, ranks)), b.mul(heads, ranks));
+  Value firstHead = b.sub(b.mul(section, heads), missing);
   if (!matchPattern(heads, m_One())) {
     Value absent = b.min(firstHead, narrow(b.i64(0)));
     firstHead = b.sub(firstHead, absent);

@@ -70,8 +70,8 @@ private:
   std::optional<SortedBlocks> sorted;
   /// In the plan: the heads that own rows, in one batch entry and in all.
   mlir::Value ownHeads, allHeads, blocks, sectionHeads, sections;
-  /// In the plan too, so that a kernel spends no registers on them.
-  mlir::Value sectionItems, missingHeads, missingItems;
+  /// In the plan too: those that the first section lacks.
+  mlir::Value missingHeads;
 };
 
 } // namespace tilefuse

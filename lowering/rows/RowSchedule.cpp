@@ -350,8 +350,10 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
   if (work.rows)
     across = std::min(across, roundUp(*work.rows, fewest));
   int64_t warps = across * row.threads / chip.waveSize;
-  // One row on a multiprocessor has too few bytes under way.
-  bool inPairs = resident * across == 1 && row.cluster == 1 &&
+  // One short row on a multiprocessor has too few bytes under way.
+  constexpr int64_t enoughBytes = 24 << 10;
+  bool inPairs = product_of(chosen.shape) * work.loadedBytes < enoughBytes &&
+                 resident * across == 1 && row.cluster == 1 &&
                  row.countSummingThreads(chosen.prefetches, /*isOneRow=*/true,
                                          /*inPairs=*/true) >= row.threads;
   int64_t rows =

@@ -66,9 +66,10 @@ DecodingOrder::DecodingOrder(TileBuilder &builder,
 }
 
 /// Half of the workgroups that a chip holds are enough to keep its memory busy,
-/// unless they also widen what they read, or look up its pages. Fewer items
-/// split up to that. More than it holds split until the last round, which may
-/// be nearly empty, is a small share.
+/// unless they also widen what they read. Fewer items split up to that. Those
+/// that look up pages gain from the other half too, if they must merge anyway.
+/// More than it holds split until the last round, which may be nearly empty, is
+/// a small share.
 Value DecodingOrder::chooseSplits() {
   Value one = b.i64(1), typical = tokens;
   if (problem.sequences.isPacked(Query))
@@ -80,11 +81,12 @@ Value DecodingOrder::chooseSplits() {
   int64_t resident = tiles.schedule.resident.value_or(1);
   Value held = b.mul(processors, b.i64(resident));
   bool widens = problem.key.type().getElementType() != problem.element;
-  int64_t busy = widens || problem.sequences.isPaged()
-                     ? resident
-                     : std::max<int64_t>(resident / 2, 1);
-  Value wanted = b.select(b.atMost(whole, held), b.mul(processors, b.i64(busy)),
-                          b.mul(held, b.i64(4)));
+  Value busy =
+      widens ? held
+             : b.mul(processors, b.i64(std::max<int64_t>(resident / 2, 1)));
+  if (problem.sequences.isPaged())
+    busy = b.select(b.atMost(b.mul(whole, b.i64(2)), busy), held, busy);
+  Value wanted = b.select(b.atMost(whole, held), busy, b.mul(held, b.i64(4)));
   return b.apply<arith::DivSIOp>(wanted, whole);
 }
 

@@ -89,10 +89,12 @@ void BlockOrder::divideIntoSections() {
   missingHeads = b.i64(0);
   if (sectionHeads == one)
     return;
-  // Two small sections have too few items to even out.
-  sections = b.select(
-      b.atMost(b.mul(allHeads, b.i64(2)), b.mul(sectionHeads, b.i64(3))), one,
-      sections);
+  // Two small sections, or a few rounds of items, would not even out.
+  Value isSmall =
+      b.atMost(b.mul(allHeads, b.i64(2)), b.mul(sectionHeads, b.i64(3)));
+  Value isShort = b.atMost(b.mul(allHeads, blocks),
+                           b.mul(tile::ProcessorsOp::create(b), b.i64(4)));
+  sections = b.select(isSmall, one, b.select(isShort, one, sections));
   sectionHeads = b.ceilDiv(allHeads, sections);
   // The first section is the one that falls short, since the last must have
   // enough items to even out the end.

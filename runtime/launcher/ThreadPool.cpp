@@ -100,13 +100,14 @@ public:
     helpers = grow(threads - 1, job.scratchBytes);
     chunk = std::max<int64_t>(
         1, job.items / (static_cast<int64_t>(helpers + 1) * chunksPerThread));
-    nextItem = 0;
+    for (size_t i = 0; i <= helpers; ++i)
+      shares[i].next = getShareStart(i);
     gate = gateOpen;
     ++epoch;
     if (sleepers > 0)
       notify(jobPosted);
 
-    work(callerScratch.get());
+    work(0, callerScratch.get());
 
     gate -= gateOpen;
     auto allLeft = [&] { return gate == 0; };
@@ -168,7 +169,7 @@ private:
       if (!enter())
         continue;
       if (worker.index < helpers)
-        work(worker.scratch.get());
+        work(worker.index + 1, worker.scratch.get());
       if (--gate == 0)
         notify(workersLeft);
     }
@@ -182,9 +183,24 @@ private:
     return false;
   }
 
-  void work(void *scratch) {
-    for (int64_t first = 0; (first = nextItem.fetch_add(chunk)) < job.items;)
-      job.kernel(job.slots, first, std::min(first + chunk, job.items), scratch);
+  int64_t getShareStart(size_t thread) const {
+    const auto threads = static_cast<int64_t>(helpers + 1),
+               index = static_cast<int64_t>(thread);
+    return job.items / threads * index + std::min(job.items % threads, index);
+  }
+
+  /// A thread starts on the same items in each launch, whose data its cache may
+  /// still hold, and then helps the others.
+  void work(size_t thread, void *scratch) {
+    const size_t threads = helpers + 1;
+    for (size_t turn = 0; turn < threads; ++turn) {
+      const size_t other = (thread + turn) % threads;
+      std::atomic<int64_t> &next = shares[other].next;
+      const int64_t end = getShareStart(other + 1);
+      for (int64_t first = 0;
+           next < end && (first = next.fetch_add(chunk)) < end;)
+        job.kernel(job.slots, first, std::min(first + chunk, end), scratch);
+    }
   }
 
   template <typename Predicate>
@@ -211,7 +227,10 @@ private:
   /// The job and the workers' scratch change only while this is zero.
   static constexpr uint32_t gateOpen = 1U << 31;
   alignas(cacheLine) std::atomic<uint32_t> gate = 0;
-  alignas(cacheLine) std::atomic<int64_t> nextItem = 0;
+  /// The first item of each thread's share that nobody has taken.
+  struct alignas(cacheLine) Share {
+    std::atomic<int64_t> next;
+  } shares[maxThreads];
   alignas(cacheLine) std::atomic<uint64_t> epoch = 0;
 
   alignas(cacheLine) std::atomic<int> sleepers = 0;

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tilefuse
 import torch
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from .subjects import Work
 

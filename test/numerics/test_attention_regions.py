@@ -246,3 +246,6 @@ def test_workspace_is_linear_in_the_length(device, variant):
     assert measure_workspace(device, variant, 2048) > 0
     for length in (2**18, 2**21, 2**24):
         assert measure_workspace(device, variant, length) <= 64 * length
+    # Blocks of 48 or 96 keys divide these too, so a summary has as many entries at both.
+    short, long = (measure_workspace(device, variant, 3 * length) for length in (2**18, 2**21))
+    assert long <= 8 * short + 1024

@@ -188,8 +188,7 @@ struct Compiler::State {
       return error;
     const FunctionInfo &info = functions[function];
     auto tuned = llvm::find_if(tuning, [&](const TunedFunction &entry) {
-      return entry.name == info.name && entry.gradient == info.gradient &&
-             entry.target == target;
+      return entry.isForSameCode({info.name, info.gradient, target.str(), {}});
     });
     auto lowerAt = [&](size_t kernelSize, const KernelSchedules &schedules) {
       return lowerWith(schedules, kernelSize, function, variant, target, last,
@@ -200,11 +199,15 @@ struct Compiler::State {
       return llvm::Error::success();
 
     // The default schedules choose the size, so that tuned ones never unfuse.
-    const auto *size = llvm::find_if(kernelSizes, [&](size_t kernelSize) {
-      return !errorToBool(lowerAt(kernelSize, {}));
-    });
-    if (size == kernelSizes.end())
-      return lowerAt(kernelSizes.front(), {});
+    const auto *size = kernelSizes.begin();
+    if (llvm::Error first = lowerAt(*size, {})) {
+      size = std::find_if(size + 1, kernelSizes.end(), [&](size_t smaller) {
+        return !errorToBool(lowerAt(smaller, {}));
+      });
+      if (size == kernelSizes.end())
+        return first;
+      llvm::consumeError(std::move(first));
+    }
     if (tuned == tuning.end())
       return llvm::Error::success();
     llvm::Error error = lowerAt(*size, tuned->kernels);

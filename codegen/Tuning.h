@@ -25,6 +25,11 @@ struct TunedFunction {
   std::string name, gradient;
   std::string target;
   KernelSchedules kernels;
+
+  bool isForSameCode(const TunedFunction &other) const {
+    return name == other.name && gradient == other.gradient &&
+           target == other.target;
+  }
 };
 
 ScheduleFields toFields(const tile::Schedule &schedule);

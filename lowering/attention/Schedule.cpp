@@ -124,7 +124,7 @@ private:
     int64_t longest = traits.isBackward() ? 80 : traits.isMasked ? 64 : 96;
     bool three = stages > 0 && *llvm::max_element(traits.depths) <= longest &&
                  output <= 96 * std::ssize(traits.depths) &&
-                 !hasBusyRegions() && !traits.readsEachScore &&
+                 !traits.hasBusyRegions() && !traits.readsEachScore &&
                  registers(64) <= registerBudget();
     int64_t most = three ? 3 : 2;
     if (ShapedType::isDynamic(traits.length))
@@ -136,10 +136,8 @@ private:
 
   /// What a thread has for tiles, after the producer's share and its scalars.
   int64_t registerBudget() const {
-    return teams > 2 ? 132 : hasBusyRegions() ? 208 : 216;
+    return teams > 2 ? 132 : traits.hasBusyRegions() ? 208 : 216;
   }
-
-  bool hasBusyRegions() const { return traits.regionOps > fewOps; }
 
   /// A thread holds one f32 for every two columns of a tile, half as much of a
   /// 16-bit block, and what it loads for others.
@@ -192,7 +190,7 @@ private:
   }
 
   int64_t widestBlock() const {
-    bool isBusy = traits.regionOps - traits.dropoutOps > fewOps;
+    bool isBusy = traits.isBusyBesidesDropout();
     int64_t columns = stages == 0                                         ? 64
                       : isBusy || (teams > 2 && traits.depths.size() > 1) ? 96
                                                                           : 128;
@@ -207,8 +205,6 @@ private:
       columns -= halves && columns > 64 ? 64 : step;
     return columns;
   }
-
-  static constexpr int64_t fewOps = 12;
 
   SweepTiles &tiles;
   Schedule &schedule;

@@ -41,6 +41,11 @@ struct SweepTraits {
   int64_t fewRows = 0;
 
   bool isBackward() const { return depths.size() > 1 || hasColumnTerms; }
+  /// Whether the regions need registers that count against a block's size.
+  bool hasBusyRegions() const { return regionOps > fewOps; }
+  bool isBusyBesidesDropout() const { return regionOps - dropoutOps > fewOps; }
+
+  static constexpr int64_t fewOps = 12;
 };
 
 struct SweepTiles {

@@ -72,7 +72,7 @@ public:
   int64_t registers() const {
     // In halves of a register for each element of a block.
     int64_t halves = traits.depths.size() > 1 ? 4 : 2;
-    halves += (traits.regionOps > 12) + 4 * traits.readsEachScore;
+    halves += traits.hasBusyRegions() + 4 * traits.readsEachScore;
     int64_t copies = matrix.left.registerCount() * chip.waveSize /
                      (matrix.rows * matrix.depth);
     int64_t count = warpRows *

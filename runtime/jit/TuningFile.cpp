@@ -154,12 +154,9 @@ std::vector<TunedFunction> TuningFile::find(StringRef source) const {
 void TuningFile::record(StringRef source, TunedFunction tuned,
                         std::string measured) {
   Entry entry = {identify(source), std::move(tuned), std::move(measured)};
-  auto getKey = [](const Entry &any) {
-    return std::tie(any.graph, any.tuned.name, any.tuned.gradient,
-                    any.tuned.target);
-  };
-  erase_if(entries,
-           [&](const Entry &old) { return getKey(old) == getKey(entry); });
+  erase_if(entries, [&](const Entry &old) {
+    return old.graph == entry.graph && old.tuned.isForSameCode(entry.tuned);
+  });
   entries.push_back(std::move(entry));
 }
 

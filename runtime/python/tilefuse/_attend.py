@@ -1,4 +1,4 @@
-"""The attention op as the body of a `Program` calls it, and what all ways to it share."""
+"""The attention op as the body of a `Program` calls it."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,11 +8,9 @@ from torch import Tensor
 
 from ._autocast import lower_precision
 from ._errors import ArgumentError
+from ._heads import FLOATS, LARGEST_HEAD, is_readable, is_token_major
 from ._trace import markers
 from ._trace.program import Program
-
-FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-LARGEST_HEAD = 1024
 
 
 class Sequences(NamedTuple):
@@ -136,24 +134,8 @@ def attend(
     return Attended(*markers.attention(query, key, value, *options, *sequences))
 
 
-def dropout_or_none(probability: float) -> float | None:
-    if not 0 <= probability <= 1:
-        raise ArgumentError(f"attention: dropout must be between 0 and 1, but is {probability}")
-    return probability * 1.0 if probability > 0 else None
-
-
-def scale_or_none(scale: float | None) -> float | None:
-    if isinstance(scale, Tensor):
-        raise ArgumentError("attention: scale must be a number; a score_mod can apply a tensor")
-    return None if scale is None else torch.sym_float(scale)
-
-
 def without_lengths(function: Callable[..., Any] | None) -> Callable[..., Any] | None:
     return None if function is None else lambda *arguments: function(*arguments[:-2])
-
-
-def is_token_major(heads: Tensor) -> bool:
-    return heads.stride(1) < heads.stride(2)
 
 
 def run_in_own_layout(program: Program, heads: tuple[Tensor, ...], *options: Any) -> Any:
@@ -171,10 +153,6 @@ def run_in_own_layout(program: Program, heads: tuple[Tensor, ...], *options: Any
     return program(query, key, value, False, *options)
 
 
-def swap(is_swapped: bool, *tensors: Tensor) -> list[Tensor]:
-    return [tensor.transpose(1, 2) if is_swapped else tensor for tensor in tensors]
-
-
 def check_offsets(name: str, offsets: Tensor | None, tokens: int) -> None:
     """Does nothing unless the host can read them without waiting."""
     if offsets is not None and is_readable(offsets):
@@ -183,17 +161,3 @@ def check_offsets(name: str, offsets: Tensor | None, tokens: int) -> None:
         if len(bounds) == 2 or bounds != sorted(bounds):
             need = f"must run from 0 or more to {tokens} or less, and never decrease"
             raise ArgumentError(f"attention: {name} {need}, but are {bounds[1:-1]}")
-
-
-def is_readable(tensor: Tensor) -> bool:
-    return (
-        not torch.compiler.is_compiling()
-        and type(tensor) is Tensor
-        and is_eager()
-        and tensor.is_cpu
-    )
-
-
-def is_eager() -> bool:
-    """Whether a call runs now and once, as opposed to being recorded."""
-    return not (torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack())

@@ -6,18 +6,10 @@ from typing import Any, Literal, TypeAlias, overload
 import torch
 from torch import Tensor
 
-from ._attend import (
-    Sequences,
-    attend,
-    check_offsets,
-    dropout_or_none,
-    run_in_own_layout,
-    scale_or_none,
-    swap,
-    without_lengths,
-)
+from ._attend import Sequences, attend, check_offsets, run_in_own_layout, without_lengths
 from ._cache import KVCache, Stored, append, note_problems
 from ._errors import ArgumentError
+from ._heads import dropout_or_none, scale_or_none, score_type, swap
 from ._plain_attention import try_attention
 from ._trace import markers
 from ._trace.program import Program
@@ -50,7 +42,7 @@ def _body(
     if cache is not None:
         stored, problems = append(Stored(*cache), key, value, key_offsets)
         key, value = stored.keys, stored.values
-        scales = [x if x is None else x.to(markers.score_type(query.dtype)) for x in stored[4:]]
+        scales = [x if x is None else x.to(score_type(query.dtype)) for x in stored[4:]]
         sequences = Sequences(query_offsets, None, stored.lengths, stored.table, *scales)
     result = attend(
         query,

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._attend import FLOATS, check_integers, check_offsets, is_eager, is_float8, is_readable
+from ._attend import check_integers, check_offsets, is_float8
 from ._autocast import lower_precision
 from ._errors import ArgumentError
+from ._heads import FLOATS, is_eager, is_readable
 from ._trace import markers
 from ._trace.program import Program
 

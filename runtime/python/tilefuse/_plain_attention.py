@@ -7,11 +7,10 @@ left to the traced path.
 import torch
 from torch import Tensor
 
-from ._attend import FLOATS, LARGEST_HEAD, is_eager, is_token_major, swap
 from ._autocast import autocast_type
 from ._generated import element_type, generated, tensor_type
+from ._heads import FLOATS, LARGEST_HEAD, is_eager, is_token_major, score_type, swap
 from ._random import draw_seed
-from ._trace.markers import score_type
 
 _CAUSAL = """
     mask(%batch, %head, %row, %column) {

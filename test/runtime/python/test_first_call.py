@@ -9,7 +9,7 @@ import reference
 import tilefuse
 import torch
 from reference import assert_same, draw_heads
-from tilefuse import _attention, _sdpa
+from tilefuse import _attention, _sdpa, _traced_sdpa
 from tilefuse._trace import capture, shelf
 
 
@@ -32,6 +32,19 @@ assert "torch._dynamo" not in sys.modules and "sympy" not in sys.modules
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_dynamo_may_be_the_first_to_need_the_traced_form():
+    script = """
+import sys, tilefuse, torch
+q = torch.ones(1, 2, 9, 8)
+attend = tilefuse.scaled_dot_product_attention
+plain = attend(q, q, q * 3, is_causal=True)
+assert "tilefuse._trace" not in sys.modules
+compiled = torch.compile(attend, fullgraph=True, backend="eager")
+assert torch.equal(compiled(q, q, q * 3, is_causal=True), plain)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.parametrize("is_token_major", [False, True])
 def test_the_written_graph_gives_the_bits_of_the_traced_one(monkeypatch, device, is_token_major):
     heads = draw_heads(heads=4, key_heads=2, device=device)
@@ -45,7 +58,7 @@ def test_the_written_graph_gives_the_bits_of_the_traced_one(monkeypatch, device,
         return output, *torch.autograd.grad(output, heads, output)
 
     with monkeypatch.context() as patch:
-        patch.delattr(_sdpa, "run_in_own_layout")
+        patch.delattr(_traced_sdpa, "run_traced")
         written = run()
     monkeypatch.setattr(_sdpa, "try_attention", lambda *_: None)
     torch.testing.assert_close(written, run(), rtol=0, atol=0, check_stride=True)

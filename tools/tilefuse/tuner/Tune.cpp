@@ -110,8 +110,7 @@ Tuner::findEarlier(const TunedFunction &wanted) const {
   if (!file)
     return file.takeError();
   for (const TunedFunction &tuned : file->find(subject.source->getBuffer()))
-    if (tuned.name == wanted.name && tuned.gradient == wanted.gradient &&
-        tuned.target == wanted.target)
+    if (tuned.isForSameCode(wanted))
       return tuned.kernels;
   return KernelSchedules();
 }

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from .._attend import is_readable
 from .._generated import from_source
+from .._heads import is_readable
 from .._random import draw_seed
 from .arguments import Passing
 

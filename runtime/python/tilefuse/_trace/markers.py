@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .._heads import score_type
+
 _library = torch.library.Library("tilefuse_trace", "DEF")
 _fakes: dict[str, Callable[..., Any]] = {}
 _lock = threading.Lock()
@@ -33,10 +35,6 @@ def register_fakes() -> None:
         while _fakes:
             name, describe = _fakes.popitem()
             torch.library.register_fake(f"tilefuse_trace::{name}", describe, lib=_library)
-
-
-def score_type(dtype: torch.dtype) -> torch.dtype:
-    return torch.float64 if dtype == torch.float64 else torch.float32
 
 
 POSITIONS = ("batch", "head", "query", "key", "query_length", "key_length")

@@ -3,7 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch._ops import HigherOrderOperator
@@ -13,11 +13,9 @@ from torch.utils import _pytree as pytree
 from .._generated import constant_result
 from . import markers
 from .arguments import Arguments
+from .case import Case
+from .family import Family
 from .state import StateReader
-
-if TYPE_CHECKING:
-    from .case import Case
-    from .family import Family
 
 _MOST_FAMILIES = 1024
 
@@ -67,7 +65,7 @@ class Program:
         case, leaves = self.find(values)
         return case.run(leaves)
 
-    def find(self, values: Sequence[Any]) -> "tuple[Case, list[Any]]":
+    def find(self, values: Sequence[Any]) -> tuple[Case, list[Any]]:
         """The trace that holds for these arguments, and their tensors and numbers."""
         arguments = Arguments(values)
         if self._roots or arguments.objects:
@@ -80,9 +78,6 @@ class Program:
         key = (*arguments.key, modes)
         family = self._families.get(key)
         if family is None:
-            # That module imports this one, by way of `_attend`.
-            from .family import Family
-
             if len(self._families) == _MOST_FAMILIES:
                 self._families.clear()
             family = self._families[key] = Family(self, key, autocast or ())

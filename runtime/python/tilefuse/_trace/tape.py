@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._errors import ArgumentError, CompileError
+from .._heads import score_type
 from . import markers
 from .origin import Line, current_line
 
@@ -46,7 +47,7 @@ class Tape:
 
     def __init__(self, region: RegionFunction) -> None:
         self.query = region.query
-        self.types = [markers.score_type(region.query.dtype)] * region.takes_score
+        self.types = [score_type(region.query.dtype)] * region.takes_score
         self.types += [torch.int32] * 4
         self.steps: list[tuple[Any, ...]] = []
         self.leaves: list[Any] = []

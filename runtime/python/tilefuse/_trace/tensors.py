@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import torch
 from torch.fx import Node
 
+from .._heads import score_type
 from . import elementwise
-from .markers import score_type
 from .origin import Unsupported
 from .text import Block, Shape, Size, Value
 

@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from .._attend import attend, dropout_or_none, scale_or_none
+from .._attend import attend
 from .._errors import ArgumentError
-from .._sdpa import dense_reader, stretched_axes
+from .._heads import dropout_or_none, scale_or_none
 from .._trace.program import Program
 from .._trace.tape import RegionFunction
+from .._traced_sdpa import dense_reader, stretched_axes
 
 __all__ = ["register"]
 

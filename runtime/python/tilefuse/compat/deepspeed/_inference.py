@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.nn.functional import linear
 
-from ..._attend import is_eager
 from ..._errors import ArgumentError
+from ..._heads import is_eager
 from ..._norm_graph import Recipe
 from ..._norms import normalize
 from ...nn._layer import activate_and_project, check_heads, check_input, describe_mask

@@ -39,7 +39,7 @@ Size Size::fromFactor(Factor factor) {
   return fromTerms({{1, {std::make_shared<const Factor>(std::move(factor))}}});
 }
 
-Size Size::fromTerms(std::vector<Term> terms) {
+Size Size::fromTerms(Terms terms) {
   llvm::sort(terms, [](const Term &lhs, const Term &rhs) {
     return compareProducts(lhs, rhs) < 0;
   });
@@ -63,6 +63,8 @@ Size Size::fromTerms(std::vector<Term> terms) {
 
 std::strong_ordering Size::compareFactors(const Factor &lhs,
                                           const Factor &rhs) {
+  if (&lhs == &rhs)
+    return std::strong_ordering::equal;
   return std::tie(lhs.kind, lhs.argument, lhs.axis, lhs.lhs, lhs.rhs) <=>
          std::tie(rhs.kind, rhs.argument, rhs.axis, rhs.lhs, rhs.rhs);
 }
@@ -117,7 +119,9 @@ Size Size::product(llvm::ArrayRef<Size> sizes) {
 Size Size::operator+(const Size &other) const {
   if (tooLarge || other.tooLarge)
     return overflowed();
-  std::vector<Term> all = terms;
+  if (terms.empty())
+    return other;
+  Terms all = terms;
   llvm::append_range(all, other.terms);
   return fromTerms(std::move(all));
 }
@@ -128,7 +132,9 @@ Size Size::operator*(const Size &other) const {
   if (tooLarge || other.tooLarge ||
       terms.size() * other.terms.size() > maxLength)
     return overflowed();
-  std::vector<Term> all;
+  if (getConstant() == 1)
+    return other;
+  Terms all;
   for (const Term &left : terms) {
     for (const Term &right : other.terms) {
       Term &term = all.emplace_back(left);
@@ -147,8 +153,8 @@ Size Size::operator*(const Size &other) const {
 Size Size::floorDiv(int64_t divisor) const {
   if (tooLarge)
     return overflowed();
-  std::vector<Term> quotient;
-  std::vector<Term> remainder;
+  Terms quotient;
+  Terms remainder;
   for (const Term &term : terms) {
     if (term.coefficient % divisor == 0)
       quotient.push_back({term.coefficient / divisor, term.factors});
@@ -172,7 +178,7 @@ std::optional<Size> Size::divideExactly(const Size &divisor) const {
       divisor.terms.front().coefficient < 0)
     return std::nullopt;
   const Term &product = divisor.terms.front();
-  std::vector<Term> quotient = terms;
+  Terms quotient = terms;
   for (Term &term : quotient) {
     if (term.coefficient % product.coefficient != 0)
       return std::nullopt;
@@ -216,7 +222,7 @@ unsigned Size::getAxis() const { return terms.front().factors.front()->axis; }
 // its last factor.
 Size Size::getLhs() const {
   if (getKind() == Kind::Add)
-    return fromTerms(llvm::ArrayRef(terms).drop_back());
+    return fromTerms(Terms(llvm::ArrayRef(terms).drop_back()));
   const Term &term = terms.front();
   if (getKind() != Kind::Multiply)
     return term.factors.front()->lhs;

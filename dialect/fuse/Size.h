@@ -16,6 +16,7 @@
 
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/STLFunctionalExtras.h"
+#include "llvm/ADT/SmallVector.h"
 
 #include <compare>
 #include <cstdint>
@@ -85,16 +86,18 @@ private:
     int64_t coefficient;
     std::vector<std::shared_ptr<const Factor>> factors;
   };
+  /// Most sizes are constants, which then allocate nothing.
+  using Terms = llvm::SmallVector<Term, 1>;
 
   static Size fromFactor(Factor factor);
-  static Size fromTerms(std::vector<Term> terms);
+  static Size fromTerms(Terms terms);
   static Size overflowed();
   static std::strong_ordering compareFactors(const Factor &lhs,
                                              const Factor &rhs);
   static std::strong_ordering compareProducts(const Term &lhs, const Term &rhs);
 
   /// Sorted, with distinct products and no zero coefficient.
-  std::vector<Term> terms;
+  Terms terms;
   unsigned length = 0;
   bool tooLarge = false;
 };

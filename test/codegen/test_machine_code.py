@@ -13,7 +13,6 @@ from pathlib import Path
 import pytest
 import tilefuse
 import torch
-from tilefuse._signature import SIGNATURES
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from tools.benchmark.attention import attention_cases
@@ -186,14 +185,19 @@ def assert_fit(kernels, chip, title):
 @pytest.fixture(scope="module")
 def layer_graphs():
     """The sources and names of all that the benchmark's layers call."""
-    for case in layer_cases("cuda", False):
-        if case.family == "layer":
-            case = dataclasses.replace(case, device="meta")
-            case.layer(
-                torch.empty(case.shape[:3], dtype=case.dtype, device="meta").requires_grad_()
-            )
-    graphs = {(it.source, it.name) for it in SIGNATURES.values() if not it.derivation}
-    return sorted(it for it in graphs if re.search("(1024|4096|48x64)xbf16", it[0]))
+    graphs, call = set(), tilefuse.Function.__call__
+
+    def note(function, *arguments):
+        graphs.add((function._signature.source, function.name))
+        return call(function, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tilefuse.Function, "__call__", note)
+        for case in layer_cases("cuda", False):
+            if case.family == "layer":
+                x = torch.empty(case.shape[:3], dtype=case.dtype, device="meta")
+                dataclasses.replace(case, device="meta").layer(x.requires_grad_())
+    return sorted(graphs)
 
 
 @on_chips(is_long=lambda name: name not in ("gfx942", "gfx1100"))

@@ -97,6 +97,8 @@ static RowWork describeWork(const Group &group, const Columns &columns) {
   bool hasAccess = false;
   for (const Node *node : group.getNodes()) {
     work.reductions = std::max(work.reductions, node->height);
+    work.ops +=
+        node->kind == Node::Kind::Compute && variesByColumn(*node, columns);
     if (!node->isAccess() || !variesByColumn(*node, columns) ||
         !node->variesOver(columns.rows))
       continue;

@@ -17,6 +17,8 @@ using tile::Schedule;
 
 /// A thread's share of a tile in elements, when all is well.
 static constexpr int64_t usualShare = 16;
+/// The ops for each element up to which that share fits the registers.
+static constexpr int64_t fewOps = 128;
 /// Beyond this share, a tile of several column dimensions is made smaller.
 static constexpr int64_t paddedShare = 128;
 /// Threads in a workgroup, unless one row needs more.
@@ -39,6 +41,14 @@ static constexpr int64_t cpuSearchRows = 16;
 
 static int64_t roundUp(int64_t value, int64_t step) {
   return divideCeilSigned(value, step) * step;
+}
+
+/// A thread's code and its live values grow with its share. So where there is
+/// much arithmetic, which hides the loads anyway, the share is less.
+static int64_t getUsualShare(const RowWork &work) {
+  // An access counts by its bytes, which may wait long in registers.
+  int64_t ops = work.ops + work.loadedBytes + work.storedBytes;
+  return ops <= fewOps ? usualShare : ops <= 2 * fewOps ? 4 : 2;
 }
 
 static std::optional<int64_t> countColumns(const RowWork &work) {
@@ -159,7 +169,9 @@ private:
 RowSharing::RowSharing(const RowWork &work, const Chip &chip,
                        const Schedule &overrides)
     : work(work), chip(chip), overrides(overrides) {
-  int64_t widest = std::max<int64_t>(chip.vectorBytes / work.widestBytes, 1);
+  int64_t share = work.summedBytes ? usualShare : getUsualShare(work);
+  int64_t widest =
+      std::clamp<int64_t>(chip.vectorBytes / work.widestBytes, 1, share);
   vector = overrides.vector.value_or(
       std::gcd(widest, work.columns.back().value_or(0)));
   if (work.summedBytes) {
@@ -168,7 +180,7 @@ RowSharing::RowSharing(const RowWork &work, const Chip &chip,
   }
 
   std::optional<int64_t> width = countColumns(work);
-  int64_t budget = usualShare * usualThreads;
+  int64_t budget = share * usualThreads;
   if (overrides.columns) {
     budget = *overrides.columns;
   } else if (!width && work.columns.size() == 1) {
@@ -191,7 +203,7 @@ RowSharing::RowSharing(const RowWork &work, const Chip &chip,
         1, chip.maxCluster));
     threads = overrides.rowThreads.value_or(
         wanted < 2 * usualThreads * cluster ? usualThreads : 2 * usualThreads);
-    part = takeColumns(work, usualShare * threads * cluster);
+    part = takeColumns(work, share * threads * cluster);
     return;
   }
   part = takeColumns(work, budget);
@@ -221,7 +233,7 @@ bool RowSharing::spread() {
   // A thread keeps what it loads, and about one f32 for each element besides.
   int64_t bytes = std::max<int64_t>(work.loadedBytes, 4);
   int64_t heavyShare = std::clamp<int64_t>(320 / bytes, vector, 40);
-  int64_t lightShare = std::min(usualShare * 3 / 2, heavyShare);
+  int64_t lightShare = std::min(getUsualShare(work) * 3 / 2, heavyShare);
   int64_t fullShare =
       std::max(128 / std::max<int64_t>(work.loadedBytes, 2), heavyShare);
   if (overrides.rowThreads || overrides.warps || overrides.cluster)
@@ -397,7 +409,8 @@ static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
   else if (RowWork::Extent rows = overrides.rows ? overrides.rows : work.rows)
     across = std::min<int64_t>(across, PowerOf2Ceil(*rows));
   across = roundUp(std::max<int64_t>(across, 1), fewest);
-  int64_t rows = across * std::clamp<int64_t>(usualShare / share, 1, 4);
+  int64_t rows =
+      across * std::clamp<int64_t>(getUsualShare(work) / share, 1, 4);
   rows = overrides.rows.value_or(std::min(rows, work.rows.value_or(rows)));
   rows = roundUp(rows, across);
 

@@ -33,6 +33,8 @@ struct RowWork {
   int64_t widestBytes = 1, loadedBytes = 0;
   /// How many such tensors it stores, and the sum of their elements.
   int64_t stores = 0, storedBytes = 0;
+  /// The ops that it computes for each element.
+  int64_t ops = 0;
   /// The longest chain of reductions, each of which needs the one before.
   unsigned reductions = 0;
   /// The sum of the elements of the totals that it keeps running sums of. If

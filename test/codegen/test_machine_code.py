@@ -208,6 +208,16 @@ def test_the_layer_fits_the_chip(layer_graphs, chip, tmp_path):
             assert_fit(compile_kernels(text, name, backward, chip, tmp_path), chip, "layer")
 
 
+@on_chips(is_long=lambda name: name not in ("gfx942", "sm_90a"))
+def test_the_gradient_of_a_long_chain_fits_the_chip(chip, tmp_path):
+    steps = "".join(
+        f"%m{i} = arith.mulf %x{i}, %y : !t\n%x{i + 1} = math.tanh %m{i} : !t\n" for i in range(40)
+    )
+    text = f"""!t = tensor<?x256xf32>
+        func.func @f(%x0: !t, %y: !t) -> !t {{ {steps} return %x40 : !t }}"""
+    assert_fit(compile_kernels(text, "f", True, chip, tmp_path), chip, "chain")
+
+
 @on_chips(is_long=lambda name: name in LATER_CHIPS)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.title.replace(" ", "-"))
 def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path, request):

@@ -550,3 +550,30 @@ def test_attention_with_static_shapes_and_a_computed_bias(device, way):
     way(
         device, source, lambda: (normal(2, 3, 77, 64, dtype=bf16), normal(3, 77, spread=4)), formula
     )
+
+
+@cases("width, is_static", [(100, True), (4096, True), (1500, False), (30000, True)])
+def test_much_arithmetic_gives_threads_a_smaller_share(device, way, width, is_static):
+    steps = 50
+    lines = [
+        f"""%tanh{step} = math.tanh %x{step} : !x
+        %step{step} = arith.mulf %tanh{step}, %rate : !x
+        %x{step + 1} = arith.addf %x{step}, %step{step} : !x"""
+        for step in range(steps)
+    ]
+    source = graph(
+        "%x0: !x, %rate: !x",
+        "\n".join([*lines, f"%y = fuse.rms_norm %x{steps} {EPSILON} : !x"]),
+        "%y: !x",
+        x=tensor(f32, None, width if is_static else None),
+    )
+
+    def formula(x, rate):
+        for _ in range(steps):
+            x = x + x.tanh() * rate
+        return rms_norm(x)
+
+    shape = 3, width
+    way(
+        device, source, lambda: [normal(*shape, dtype=f32), normal(*shape, dtype=f32) / 64], formula
+    )

@@ -77,9 +77,9 @@ std::optional<Group> Group::withOutput(unsigned output,
 }
 
 bool Group::isOutput(Value value) const {
-  return llvm::any_of(outputs, [&](const Output &output) {
-    return output.place == dataflow->getPlace(value);
-  });
+  return llvm::is_contained(
+      llvm::map_range(outputs, std::mem_fn(&Output::place)),
+      dataflow->getPlace(value));
 }
 
 SmallVector<Node *> Group::getNodes(Node::Kind kind) const {

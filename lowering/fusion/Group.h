@@ -100,6 +100,10 @@ public:
   }
   llvm::SmallVector<Node *> getNodes(Node::Kind kind) const;
   bool isOutput(mlir::Value value) const;
+  /// Whether it reads, computes or stores the value.
+  bool hasNode(mlir::Value value) const {
+    return nodes.contains(value) || isOutput(value);
+  }
   /// How many parts a total has, and the most of all that this group adds up.
   Size getParts(mlir::Value total) const;
   Size getMostParts() const;

@@ -236,10 +236,22 @@ static size_t countKnown(const PartialPosition &position) {
   return position.size() - llvm::count(position, std::nullopt);
 }
 
-/// The positions in the group's domain of the values that it reads or computes,
-/// and of those that lie between them and `candidates`.
+/// The positions in the group's domain of `candidates`, and of the values that
+/// lie between them and what the group reads or computes.
 DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group,
                                                    ArrayRef<Value> candidates) {
+  std::set<unsigned> between;
+  SetVector<Value> reached(llvm::from_range, candidates);
+  for (size_t next = 0; next < std::min(reached.size(), maxDetour); ++next) {
+    Value value = reached[next];
+    if (!isGiven(value) && !isStored(value) &&
+        isa<TensorType>(value.getType()) && !maps.isEmpty(value) &&
+        !group.hasNode(value)) {
+      between.insert(dataflow.getPlace(value));
+      reached.insert_range(getInputs(value.getDefiningOp()));
+    }
+  }
+
   DenseMap<Value, PartialPosition> positions;
   auto offer = [&](Value value, PartialPosition position) {
     auto [known, isNew] = positions.try_emplace(value, position);
@@ -247,7 +259,8 @@ DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group,
       known->second = std::move(position);
   };
   for (const Node *node : group.getNodes()) {
-    if (!isa<TensorType>(node->value.getType()) ||
+    if (!reached.contains(node->value) ||
+        !isa<TensorType>(node->value.getType()) ||
         node->kind == Node::Kind::LoadParts)
       continue;
     PartialPosition position;
@@ -256,17 +269,6 @@ DenseMap<Value, PartialPosition> Partition::lineUp(const Group &group,
       position.push_back(enumerates(index, size) ? std::optional(index)
                                                  : std::nullopt);
     offer(node->value, std::move(position));
-  }
-
-  std::set<unsigned> between;
-  SmallVector<Value> queue(candidates);
-  for (size_t next = 0; next < std::min(queue.size(), maxDetour); ++next) {
-    Value value = queue[next];
-    if (!isGiven(value) && !isStored(value) &&
-        isa<TensorType>(value.getType()) && !maps.isEmpty(value) &&
-        !positions.contains(value) &&
-        between.insert(dataflow.getPlace(value)).second)
-      queue.append(getInputs(value.getDefiningOp()));
   }
   for (unsigned place : between) {
     Value value = dataflow.getValue(place);
@@ -301,10 +303,12 @@ bool Partition::grow(Group &group, DenseSet<unsigned> &tried) {
     candidates.push_back(place);
     sources.push_back(dataflow.getSource(place));
   }
-  if (candidates.empty())
-    return false;
-  DenseMap<Value, PartialPosition> positions = lineUp(group, sources);
-  for (auto [candidate, source] : llvm::zip_equal(candidates, sources)) {
+  DenseMap<Value, PartialPosition> positions;
+  for (auto [rank, candidate, source] : llvm::enumerate(candidates, sources)) {
+    // The first mostly fits, and then the detours of the others are spared.
+    if (rank < 2)
+      positions =
+          lineUp(group, rank == 0 ? ArrayRef(source) : ArrayRef(sources));
     if (!positions.contains(source))
       continue;
     tried.insert(candidate);

@@ -182,7 +182,7 @@ TEST(BackendTest, RefusesIntrinsicsThatNeedALibrary) {
   }
 }
 
-TEST(BackendTest, FatalErrorLeavesLlvmUsable) {
+void failAndCompileAgain() {
   auto doomed = std::make_unique<Translation>("sm_90a");
   llvm::IRBuilder<> builder(
       doomed->module->getFunction("kernel")->back().getTerminator());
@@ -197,6 +197,17 @@ TEST(BackendTest, FatalErrorLeavesLlvmUsable) {
   EXPECT_TRUE(Translation("gfx942").binary().bytes.starts_with("\177ELF"));
   EXPECT_CONTAINS(Translation("sm_90a", {.ptxas = "none"}).binary().bytes,
                   ".entry kernel");
+}
+
+/// The frames that a fatal error abandons leak, so no leak check may follow.
+TEST(BackendTest, FatalErrorLeavesLlvmUsable) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(
+      {
+        failAndCompileAgain();
+        std::_Exit(HasFailure());
+      },
+      testing::ExitedWithCode(0), "");
 }
 
 TEST(BackendTest, LinksOnManyThreadsAndLeavesSignalsAlone) {

@@ -24,6 +24,18 @@ def give_scalars(source):
     return [f"--input={name}={values[kind]}" for name, kind in scalars]
 
 
+def give_distinct_indices(source):
+    """Random ones send several writes to one place, and any of those may win."""
+    order = np.random.default_rng(0).permutation(32).astype(np.int32)
+    if "fuse.append " in source:
+        np.save("table.npy", order.reshape(16, 2))
+        return ["--input=table=table.npy", "--shape=keys=32x8x16x64"]
+    if "fuse.scatter " in source:
+        np.save("ids.npy", order[:16])
+        return ["--input=ids=ids.npy", "--shape=table=32x64", "--shape=rows=16x64"]
+    return []
+
+
 @pytest.mark.parametrize(
     "source",
     [
@@ -39,7 +51,8 @@ def give_scalars(source):
 )
 def test_each_op_in_the_reference(source):
     source = re.sub(r" {fuse.updates = .*?}", "", source)
-    assert "check grad_" in run(source, "--grad", "--check", *give_scalars(source))
+    inputs = [*give_scalars(source), *give_distinct_indices(source)]
+    assert "check grad_" in run(source, "--grad", "--check", *inputs)
 
 
 @pytest.mark.parametrize("path", sorted(DOCS.glob("examples/*.mlir")), ids=lambda path: path.stem)

@@ -1,8 +1,9 @@
-"""Runs the measurements in a child process, and replaces it if a kernel faults or hangs.
+"""Runs each suite in a child process of its own, and replaces it if a kernel faults or hangs.
 
 This process never opens the GPU or starts PyTorch's threads, so it can fork.
 """
 
+import itertools
 import multiprocessing
 import os
 import sys
@@ -85,22 +86,25 @@ class Supervisor:
                 yield from self._run_worker()
 
     def _run_worker(self) -> Iterator[Measured]:
+        # What one suite leaves in a process, such as the allocator's pools, must not slow the next.
+        suite = self.pending[0].suite
+        cases = list(itertools.takewhile(lambda case: case.suite == suite, self.pending))
         receiver, sender = _FORK.Pipe(duplex=False)
-        arguments = [self.pending, self.settings, self.failed, sender]
+        arguments = [cases, self.settings, self.failed, sender]
         worker = _FORK.Process(target=_work, args=arguments)
         worker.start()
         sender.close()
         try:
-            yield from self._follow(receiver)
+            yield from self._follow(receiver, suite)
         finally:
             worker.kill()
             worker.join()
 
-    def _follow(self, pipe: Connection) -> Iterator[Measured]:
-        """Yields finished cases until there are no more, or the worker is lost."""
+    def _follow(self, pipe: Connection, suite: str) -> Iterator[Measured]:
+        """Yields finished cases until the suite has no more, or the worker is lost."""
         running, may_compile = None, True
         content: Any
-        while self.pending:
+        while self.pending and self.pending[0].suite == suite:
             limit = COMPILE_SECONDS if may_compile else RUN_SECONDS
             try:
                 kind, content = pipe.recv() if pipe.poll(limit) else ("lost", f"hung for {limit} s")

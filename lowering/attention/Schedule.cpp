@@ -108,7 +108,8 @@ private:
     if (!traits.aligned || !fits(2, resident))
       return;
     fill(schedule.columns, columns);
-    int64_t buffers = mostStages;
+    // More buffers on a multiprocessor only make its reads wait for each other.
+    int64_t buffers = std::max<int64_t>(mostStages / resident, 2);
     while (!fits(buffers, resident))
       --buffers;
     fill(schedule.stages, schedule.fillsOwnBuffers() ? 2 : buffers);

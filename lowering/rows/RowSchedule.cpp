@@ -159,6 +159,7 @@ private:
   }
   bool spread();
   void spreadSums();
+  void fillMultiprocessor();
 
   const RowWork &work;
   const Chip &chip;
@@ -324,6 +325,38 @@ void RowSharing::spreadSums() {
   // Half shares are better, unless they leave too few rows under way.
   if (spreadAtMost(usualShare / 2) < 3 * usualThreads)
     spreadAtMost(usualShare);
+  if (cluster > 1 && part.size() == 1 && !overrides.cluster &&
+      !overrides.rowThreads)
+    fillMultiprocessor();
+}
+
+/// A large workgroup can leave a third of the registers unused. Another size of
+/// cluster may keep more elements under way on a multiprocessor.
+void RowSharing::fillMultiprocessor() {
+  auto countResident = [&] {
+    return countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) /
+           threads;
+  };
+  auto countUnderWay = [&] { return countResident() * part.front() / cluster; };
+  std::pair best(threads, cluster);
+  int64_t most = countUnderWay();
+  for (cluster = 2; cluster <= chip.maxCluster; cluster *= 2) {
+    threads = roundUp(divideCeilSigned(part.front(), usualShare * cluster),
+                      chip.waveSize);
+    // Smaller or more workgroups would take rows side by side, which is slower.
+    if (threads < usualThreads / 2 || threads > chip.maxThreads / 2 ||
+        countResident() > 3)
+      continue;
+    // The exchange in the largest cluster takes registers that would spill.
+    if (cluster == chip.maxCluster &&
+        countResident() * threads >= 7 * usualThreads / 4)
+      continue;
+    if (countUnderWay() > most) {
+      most = countUnderWay();
+      best = {threads, cluster};
+    }
+  }
+  std::tie(threads, cluster) = best;
 }
 
 /// A multiprocessor takes all the rows that it has registers for, in a few

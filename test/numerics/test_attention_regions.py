@@ -100,7 +100,9 @@ def test_row_of_the_lowest_finite_value(device, way, dtype):
 
     def make_bias(shape, dtype):
         bias = torch.zeros(shape)
-        bias[:, 3], bias[:, 5, :-left], bias[:, 7, left:] = [torch.finfo(dtype).min] * 3
+        # Such rows have the largest errors, so the baseline's needs a sample of many.
+        lowest = torch.finfo(dtype).min
+        bias[:, 3], bias[:, 5::8, :-left], bias[:, 7::8, left:] = lowest, lowest, lowest
         return bias
 
     Attention(additive(make_bias), dtype, lse=False, round_scores=False).check(device, way=way)

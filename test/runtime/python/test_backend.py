@@ -97,6 +97,30 @@ def test_row_region_becomes_one_call(name, device):
     assert compiled.fused() == ({kind: 1} if device == "cpu" or kind != "gate" else {})
 
 
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_cross_entropy_takes_its_cast(reduction, device):
+    def function(x, weight, targets):
+        logits = x @ weight
+        flat = logits.float().view(-1, 40)
+        return F.cross_entropy(flat, targets, ignore_index=7, reduction=reduction), logits
+
+    tensors = draw(device, ROWS, (32, 40), dtype=torch.bfloat16)
+    targets, compiled = torch.arange(15, device=device), Compiled(function, "aot_eager")
+    results = (with_gradients(it(*tensors, targets), tensors) for it in (compiled, function))
+    assert_near(*results)
+    assert (compiled.fused(), compiled.left_ops()) == ({"loss": 1}, {"matmul"})
+
+
+def test_a_region_takes_only_its_part_of_a_packed_tensor(device):
+    def function(x, weight):
+        first, second = x.chunk(2, -1)
+        return rms(second, weight), first.cumsum(-1)
+
+    tensors, compiled = draw(device, (3, 5, 64), WIDTH), Compiled(function, "aot_eager")
+    assert_near(*(with_gradients(it(*tensors), tensors) for it in (compiled, function)))
+    assert "x64x" not in compiled.texts("norm")[0]
+
+
 def test_dropout_joins_the_norm(device):
     def function(x, y, weight):
         total = F.dropout(x, 0.25) + y

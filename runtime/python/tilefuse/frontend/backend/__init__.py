@@ -9,11 +9,12 @@
     attention  finds product, softmax, product
     terms      one element of a tensor, as a function of the positions in the scores
     masks      splits such a term into a score and a mask
-    rows       finds norms, rotary embeddings and gates, with the arithmetic around them
+    rows       finds norms, rotary embeddings, gates and losses, with the arithmetic around them
     cliffs     what is left alone because we run it slower
     region     translates a region, and puts its call in Dynamo's graph
+    detours    restates calls that PyTorch runs slowly, such as a patch embedding
     warmup     compiles the calls' kernels while Inductor compiles the rest
     report     `tilefuse.explain`
 
-A node that is not taken stays just as Dynamo made it.
+Any other node stays just as Dynamo made it.
 """

@@ -14,7 +14,8 @@ from .terms import Term
 
 _LARGEST_TUNED_HEAD = 256
 _SHORTEST_BIASED = 64
-_WIDEST_ROW = 65536
+_WIDEST_ROW, _WIDEST_LOGITS = 65536, 262144
+_VECTOR = 8
 
 
 def _is_blackwell(device: torch.device) -> bool:
@@ -49,10 +50,13 @@ def check_rows(shadow: Shadow, region: Region) -> Region:
     if any(result.dtype == torch.float64 for result in results):
         raise Left("f64 is slow on a GPU")
     if region.kind in ("gate", "dropout") and any(result.requires_grad for result in results):
-        raise Left("without a norm, Inductor's backward pass is faster on a GPU")
+        raise Left("without a norm, Inductor is as fast in training on a GPU")
+    widest = _WIDEST_LOGITS if region.kind == "loss" else _WIDEST_ROW
     for op in (op for member in region.members for op in shadow.ops[member]):
         if op_name(op) in (*NORMS, *REDUCTIONS):
             rows = value(op.args[0])
-            if hint(rows.shape[-1]) > _WIDEST_ROW:
-                raise Left(f"rows longer than {_WIDEST_ROW} do not stay on the chip")
+            if hint(rows.shape[-1]) > widest:
+                raise Left(f"rows longer than {widest} do not stay on the chip")
+            if region.kind == "loss" and rows.ndim > 1 and hint(rows.shape[-1]) % _VECTOR:
+                raise Left(f"its classes are no multiple of {_VECTOR}, so loads would be narrow")
     return region

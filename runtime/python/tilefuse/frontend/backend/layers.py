@@ -1,20 +1,16 @@
 """Opens the calls behind `nn.MultiheadAttention` and its layers, which Dynamo keeps as one node."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Graph, Node
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.node import map_arg
 from torch.nn import functional
 
-from ..._private import FakeTensor, enable_python_dispatcher
+from ..._private import FakeTensor
 from . import cliffs
-from .effects import Mode, autocasting, example, is_from_torch, name_of, tensors_in
+from .effects import Mode, example, is_from_torch, name_of, tensors_in
 from .region import Left
 
 # The `mask_type` of a mask with one row for each sequence.
@@ -71,38 +67,12 @@ _BODIES: dict[str, Callable[..., Any]] = {
 }
 
 
-def find_calls(graph: Graph, modes: dict[Node, Mode]) -> list[Node]:
-    return [
-        node
+def find_calls(graph: Graph, modes: dict[Node, Mode]) -> dict[Node, Callable[..., Any]]:
+    """Each with a function that takes its arguments, and computes the same in plain ops."""
+    return {
+        node: _BODIES[name_of(node)]
         for node in graph.nodes
         if node.op == "call_function" and name_of(node) in _BODIES and is_from_torch(node)
         if not modes[node].transforms
         if all(type(x) is FakeTensor and not x.is_nested for x in tensors_in(example(node)))
-    ]
-
-
-def inline(node: Node, modes: dict[Node, Mode], fake_mode: Any) -> None:
-    """Puts the call's ops in its place. If it raises, the graph computes what it did."""
-    graph, mode, sources = node.graph, modes[node], node.all_input_nodes
-
-    def run(*values: Any) -> Any:
-        args, kwargs = map_arg((node.args, node.kwargs), lambda x: values[sources.index(x)])
-        return _BODIES[name_of(node)](*args, **kwargs)
-
-    gradients = torch.set_grad_enabled(mode.has_gradients)
-    with gradients, fake_mode, enable_python_dispatcher(), autocasting(dict(mode.autocast)):
-        body = make_fx(run, pre_dispatch=True)(*map(example, sources)).graph
-        copies = dict(zip(body.find_nodes(op="placeholder"), sources, strict=True))
-        with graph.inserting_before(node):
-            results: Any = graph.graph_copy(body, copies)
-        for copy in sorted(set(copies.values()) - set(sources)):
-            args, kwargs = map_arg((copy.args, copy.kwargs), example)
-            op: Any = copy.target
-            copy.meta, modes[copy] = {**node.meta, "example_value": op(*args, **kwargs)}, mode
-    if isinstance(results, Node):
-        node.replace_all_uses_with(results)
-    for part in list(node.users):
-        assert part.target is operator.getitem
-        part.replace_all_uses_with(results[part.args[1]])
-        graph.erase_node(part)
-    graph.erase_node(node)
+    }

@@ -2,15 +2,27 @@
 
 import operator
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.fx import Graph, Node
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.node import map_arg
 
-from ..._private import FakeTensor
-from .effects import Mode, example, is_from_torch, last_writes, name_of, storages, written_by
+from ..._private import FakeTensor, enable_python_dispatcher
+from .effects import (
+    Mode,
+    autocasting,
+    example,
+    is_from_torch,
+    last_writes,
+    name_of,
+    storages,
+    written_by,
+)
 
 _PURE_OPERATORS: dict[Any, Any] = {
     getattr(operator, f"i{name.strip('_')}"): getattr(operator, name)
@@ -48,7 +60,7 @@ def remove_updates(graph: Graph, modes: dict[Node, Mode]) -> None:
 
 
 def _keeps_form(node: Node, pure: Any) -> bool:
-    (old, *arguments), options = torch.fx.map_arg((node.args, node.kwargs), example)
+    (old, *arguments), options = map_arg((node.args, node.kwargs), example)
     if type(old) is not FakeTensor or not old.is_contiguous():
         return False
     with old.fake_mode, torch.no_grad():
@@ -84,3 +96,35 @@ def expose_casts(graph: Graph, modes: dict[Node, Mode]) -> None:
                     cast.meta = {**source.meta, "example_value": value.to(result.dtype)}
                 casts[source, result.dtype], modes[cast] = cast, modes[node]
             node.update_arg(position, casts[source, result.dtype])
+
+
+def inline(
+    node: Node, function: Callable[..., Any], modes: dict[Node, Mode], fake_mode: Any
+) -> None:
+    """Puts the function's ops in the call's place. If it raises, the graph computes what it did."""
+    graph, mode = node.graph, modes[node]
+    # The tracer would take a whole shape for each of its sizes.
+    sources = [x for x in node.all_input_nodes if not isinstance(example(x), torch.Size)]
+
+    def run(*values: Any) -> Any:
+        given = dict(zip(sources, values, strict=True))
+        args, kwargs = map_arg((node.args, node.kwargs), lambda x: given.get(x, example(x)))
+        return function(*args, **kwargs)
+
+    gradients = torch.set_grad_enabled(mode.has_gradients)
+    with gradients, fake_mode, enable_python_dispatcher(), autocasting(dict(mode.autocast)):
+        body = make_fx(run, pre_dispatch=True)(*map(example, sources)).graph
+        copies = dict(zip(body.find_nodes(op="placeholder"), sources, strict=True))
+        with graph.inserting_before(node):
+            results: Any = graph.graph_copy(body, copies)
+        for copy in sorted(set(copies.values()) - set(sources)):
+            args, kwargs = map_arg((copy.args, copy.kwargs), example)
+            op: Any = copy.target
+            copy.meta, modes[copy] = {**node.meta, "example_value": op(*args, **kwargs)}, mode
+    if isinstance(results, Node):
+        node.replace_all_uses_with(results)
+    for part in list(node.users):
+        assert part.target is operator.getitem
+        part.replace_all_uses_with(results[part.args[1]])
+        graph.erase_node(part)
+    graph.erase_node(node)

@@ -46,6 +46,33 @@ def _inverse(order: Sequence[int]) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
 
 
+def _find_parts(shadow: Shadow, read: Sequence[Node]) -> set[Node]:
+    """The views that leave some of their tensor unread, as Q does of a packed projection.
+
+    A region that took the whole tensor would write a whole gradient, mostly of zeros.
+    """
+
+    def size(node: Node) -> int:
+        return hint(example(node).numel()) if isinstance(example(node), Tensor) else 0
+
+    def is_first_cut(view: Node) -> bool:
+        sizes = [size(view)]
+        while view in shadow.base:
+            view = shadow.base[view]
+            sizes.append(size(view))
+        return 0 < sizes[0] < sizes[-1] and all(x == 0 or x >= sizes[-1] for x in sizes[1:])
+
+    cuts: dict[Node, set[Node]] = {}
+    for view in filter(is_first_cut, read):
+        cuts.setdefault(shadow.owner(view), set()).add(view)
+    return {
+        view
+        for whole, views in cuts.items()
+        if example(whole).requires_grad and sum(map(size, views)) < size(whole)
+        for view in views
+    }
+
+
 class Fuser:
     def __init__(self, shadow: Shadow) -> None:
         self._shadow = shadow
@@ -96,14 +123,16 @@ class Fuser:
         self, roots: Sequence[Node], members: Collection[Node]
     ) -> tuple[GraphModule, list[tuple[Node, list[int]]]]:
         """A graph of its own, and for each of its tensors the source and the order of axes."""
-        shadow = self._shadow
+        shadow, parts = self._shadow, set[Node]()
 
         def is_inside(node: Node) -> bool:
             outer = shadow.outer.get(node)
-            if node.target is leaf or node in shadow.outside:
+            if node.target is leaf or node in shadow.outside or outer in parts:
                 return False
             return outer is None or outer in members or outer in shadow.base
 
+        reached = filter(None, map(shadow.outer.get, ancestors(roots, is_inside)))
+        parts |= _find_parts(shadow, [x for x in reached if shadow.owner(x) not in members])
         graph, copies, inputs = Graph(), dict[Node, Any](), list[Any]()
 
         def add(node: Node, known: Any) -> Node:

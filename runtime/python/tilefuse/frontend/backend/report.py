@@ -16,7 +16,7 @@ class Finding:
     """Ops that were fused, or that were left to Inductor."""
 
     kind: str
-    """"attention", "norm", "rotary", "gate", "dropout", or "other" for ops of no such region."""
+    """"attention", "norm", "rotary", "gate", "dropout", "loss", or "other" for any other ops."""
     ops: tuple[str, ...]
     lines: tuple[str, ...]
     """Each is `file:line`."""

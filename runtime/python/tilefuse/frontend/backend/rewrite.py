@@ -1,6 +1,7 @@
 """Swaps regions of Dynamo's graph for our calls, and hands the result to Inductor."""
 
 import functools
+import itertools
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -10,13 +11,13 @@ from torch.fx import GraphModule, Node
 
 from ..._errors import Error
 from ..._private import maybe_get_fake_mode, prepare_inductor
-from . import cliffs, effects, flex, layers, prepare
+from . import cliffs, detours, effects, flex, layers, prepare
 from .attention import Attention, find_softmaxes
 from .effects import Mode, example, name_of, tensors_in
 from .masks import Masks
 from .region import Fuser, Left, Region
 from .report import Explanation, Finding
-from .rows import find_rows
+from .rows import find_losses, find_rows
 from .shadow import Shadow
 from .terms import Terms
 from .warmup import compiling_kernels
@@ -77,15 +78,20 @@ def rewrite(module: GraphModule, mode: Mode | None = None) -> list[Finding]:
         if node.op == "call_function" and name_of(node) in _WRAPPERS:
             body = getattr(module, str(node.all_input_nodes[0].target))
             findings += rewrite(body, modes[node])
-    for call in layers.find_calls(graph, modes):
-        try:
-            layers.inline(call, modes, fake_mode)
-        except Exception as error:
-            findings.append(Finding.of("attention", [call], reason=_explain_failure(error)))
+
+    def inline(kind: str, calls: Mapping[Node, Callable[..., Any]]) -> None:
+        for call, function in calls.items():
+            try:
+                prepare.inline(call, function, modes, fake_mode)
+            except Exception as error:
+                findings.append(Finding.of(kind, [call], reason=_explain_failure(error)))
+
+    inline("attention", layers.find_calls(graph, modes))
     try:
         prepare.remove_updates(graph, modes)
         prepare.expose_casts(graph, modes)
         _Rewriter(Shadow(module, modes, fake_mode), findings).run()
+        inline("other", detours.find_calls(graph, modes))
     except Exception as error:
         # Each step leaves a graph that computes what it did.
         findings.append(Finding.of("other", (), reason=_explain_failure(error)))
@@ -118,7 +124,7 @@ class _Rewriter:
                 "attention", nodes, functools.partial(Attention.match, masks, softmax, product)
             )
         self._remove_unused()
-        for region in find_rows(shadow):
+        for region in itertools.chain(find_losses(shadow), find_rows(shadow)):
             self._attempt(
                 region.kind, region.members, functools.partial(cliffs.check_rows, shadow, region)
             )

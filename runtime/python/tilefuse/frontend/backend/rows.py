@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import torch
 from torch.fx import Node
+from torch.nn import functional
 
 from .effects import example, tensors_in, users_of
 from .region import Region
@@ -139,3 +140,28 @@ def find_rows(shadow: Shadow) -> Iterator[Region]:
         used = [x for x in members if not set(_final_users(shadow, x)) <= set(members)]
         if kind and used and all(isinstance(example(x), torch.Tensor) for x in used):
             yield Region(kind, set(members), {x: shadow.value_of(x) for x in used})
+
+
+def find_losses(shadow: Shadow) -> Iterator[Region]:
+    """Cross-entropy over rows of logits, with the casts and scales that only it needs."""
+    for node in list(shadow.module.graph.nodes):
+        if node.target is not functional.cross_entropy or node not in shadow.ops:
+            continue
+        logits = node.kwargs.get("input") or node.args[0]
+        if example(logits).ndim != 2:
+            continue
+        members = {node}
+        while True:
+            source = shadow.owner(logits)
+            inputs = [x for x in source.all_input_nodes if _size(x)]
+            if not (
+                _is_fusable(shadow, source)
+                and shadow.modes[source] == shadow.modes[node]
+                and list(map(_size, inputs)) == [_size(source)]
+                and all(op_name(op) in _CHEAP for op in shadow.ops[source])
+                and set(_final_users(shadow, source)) <= members
+            ):
+                break
+            members.add(source)
+            logits = inputs[0]
+        yield Region("loss", members, {node: shadow.value_of(node)})

@@ -120,19 +120,21 @@ void tilefuse::emitStage(Thread &t, tile::StageOp op) {
       t.vendor.barrier();
   };
   // The buffer's last readers must be done.
-  barrier();
-  t.when(t.holdsOriginal(layout), [&] {
-    llvm::Value *row = t.firstIndex(layout, 0),
-                *column = t.firstIndex(layout, 1);
-    forEachRun(t, op.getSource(), 1,
-               [&](const Index &offset, Words words, int64_t bytes) {
-                 t.storeWords(
-                     words,
-                     matrix.pointer(t.b.CreateAdd(row, t.i32(offset[0])),
-                                    t.b.CreateAdd(column, t.i32(offset[1]))),
-                     bytes);
-               });
-  });
+  if (!op.getIsFree())
+    barrier();
+  if (!t.vendor.storeBlocks(t, op.getSource(), t.scalar(op)))
+    t.when(t.holdsOriginal(layout), [&] {
+      llvm::Value *row = t.firstIndex(layout, 0),
+                  *column = t.firstIndex(layout, 1);
+      forEachRun(t, op.getSource(), 1,
+                 [&](const Index &offset, Words words, int64_t bytes) {
+                   t.storeWords(
+                       words,
+                       matrix.pointer(t.b.CreateAdd(row, t.i32(offset[0])),
+                                      t.b.CreateAdd(column, t.i32(offset[1]))),
+                       bytes);
+                 });
+    });
   t.vendor.publishShared();
   barrier();
 }

@@ -92,6 +92,12 @@ public:
     return {};
   }
 
+  /// stmatrix: writes a tile to a swizzled buffer, and says whether it could.
+  virtual bool storeBlocks(Thread &thread, mlir::Value tile,
+                           llvm::Value *buffer) {
+    return false;
+  }
+
   /// If it `hasTransposingReads`: two words, of one column of the block. Each
   /// four lanes point to the quarters of one row.
   virtual Registers readTransposed(llvm::Value *pointer) { return {}; }

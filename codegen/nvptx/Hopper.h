@@ -40,6 +40,7 @@ void emitTmaLoad(Thread &thread, tile::TmaLoadOp op);
 void emitConsumerWait(Thread &thread, tile::ConsumerWaitOp op);
 void emitConsumerRelease(Thread &thread, tile::ConsumerReleaseOp op);
 void emitTmaStore(Thread &thread, tile::TmaStoreOp op);
+void emitPrefetch(Thread &thread, tile::PrefetchOp op);
 void emitSend(Thread &thread, tile::SendOp op);
 void emitBulkReduce(Thread &thread, tile::BulkReduceOp op);
 /// Waits until TMA has read the shared memory of this thread's TMA stores.

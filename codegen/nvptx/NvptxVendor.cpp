@@ -138,6 +138,14 @@ public:
     return emitLdmatrix(builder, pointer, transposed);
   }
 
+  /// A tile that wgmma also reads from registers has its layout.
+  bool storeBlocks(Thread &t, mlir::Value tile, Value *buffer) override {
+    if (none_of(tile.getUsers(), IsaPred<tile::MatmulStartOp>))
+      return false;
+    storeFragments(t, tile, buffer);
+    return true;
+  }
+
   void startAsyncCopy(Value *target, const Source &source, Thread &) override {
     Value *bytes = builder.CreateSelect(source.wanted, builder.getInt32(16),
                                         builder.getInt32(0));
@@ -230,15 +238,8 @@ public:
           emitConsumerRelease(t, release);
         })
         .Case([&](tile::TmaStoreOp tmaStore) { emitTmaStore(t, tmaStore); })
-        .Case([&](tile::StageOp stage) {
-          // A tile that wgmma also reads from registers has its layout.
-          if (llvm::none_of(stage.getSource().getUsers(),
-                            IsaPred<tile::MatmulStartOp>))
-            result = std::nullopt;
-          else
-            stageFragments(t, stage);
-        })
         .Case([&](tile::TicketOp ticket) { emitTicket(t, ticket); })
+        .Case([&](tile::PrefetchOp prefetch) { emitPrefetch(t, prefetch); })
         .Case([&](tile::SendOp send) { emitSend(t, send); })
         .Case([&](tile::BulkReduceOp reduce) { emitBulkReduce(t, reduce); })
         .Default([&](mlir::Operation *) { result = std::nullopt; });
@@ -246,15 +247,6 @@ public:
   }
 
 private:
-  void stageFragments(Thread &t, tile::StageOp op) {
-    t.set(op, {t.i32(op.getOffset().value_or(0))});
-    // The buffer's last readers must be done.
-    barrier();
-    storeFragments(t, op.getSource(), t.scalar(op));
-    publishShared();
-    barrier();
-  }
-
   Value *allLanes() { return Constant::getAllOnesValue(builder.getInt32Ty()); }
 
   int64_t computingThreads = 0;

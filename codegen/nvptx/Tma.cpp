@@ -4,7 +4,7 @@
 // copy, and an "empty" one, at which every consumer warp arrives. A thread's
 // position runs twice around the ring, and so gives the stage and the parity of
 // the phase. In an outbound pipeline the consumer warps arrive at "full", and
-// the sender at "empty".
+// the stage's own sender warp at "empty".
 
 #include "codegen/nvptx/Hopper.h"
 #include "codegen/nvptx/InlinePtx.h"
@@ -19,7 +19,7 @@ using tile::SharedType;
 namespace {
 
 struct PipelineStage {
-  Value *offset;
+  Value *index, *offset;
   /// Shared addresses of the mbarriers.
   Value *full, *empty;
   Value *parity;
@@ -34,7 +34,8 @@ PipelineStage stageAt(Thread &t, tile::PipelineOp pipeline, Value *index,
   };
   Value *full = t.sharedAddress(
       place(pipeline.getBarrierOffset().value_or(0), 2 * tile::mbarrierBytes));
-  return {place(pipeline.getOffset().value_or(0), type.getSlot().getBytes()),
+  return {index,
+          place(pipeline.getOffset().value_or(0), type.getSlot().getBytes()),
           full, b.CreateAdd(full, t.i32(tile::mbarrierBytes)), parity};
 }
 
@@ -135,6 +136,45 @@ void nvptx::emitConsumerRelease(Thread &t, tile::ConsumerReleaseOp op) {
   arriveAsWarp(t, t.get(op.getBuffer())[1]);
 }
 
+/// Each workgroup of a cluster takes a share of the columns. Several rows go as
+/// one run of bytes, or else not at all, since TMA is slow with many short
+/// runs. All operands are uniform, or ptxas would loop over the lanes.
+void nvptx::emitPrefetch(Thread &t, tile::PrefetchOp op) {
+  IRBuilder<> &b = t.b;
+  tile::ViewType type = op.getView().getType();
+  ArrayRef<Value *> view = t.get(op.getView());
+  ArrayRef<Value *> extents = view.slice(1, type.getRank());
+  ArrayRef<Value *> strides = view.take_back(type.getRank());
+  int64_t element = type.getElementBytes(), cluster = t.kernel.getCluster();
+  int64_t share = alignTo(divideCeil(op.getColumns(), cluster),
+                          t.chip.vectorBytes / element);
+  Value *position = b.getInt64(0), *count = b.getInt64(element);
+  Value *wanted = b.CreateIsNull(t.index);
+  for (auto [axis, coordinate, dim] :
+       enumerate(op.getCoordinates(), op.getAlong())) {
+    Value *index = t.scalar(coordinate);
+    if (dim == 1 && cluster > 1)
+      index =
+          b.CreateAdd(index, b.CreateMul(b.CreateZExt(t.rank, b.getInt64Ty()),
+                                         b.getInt64(share)));
+    position = b.CreateAdd(position, b.CreateMul(index, strides[axis]));
+    wanted = b.CreateAnd(wanted, b.CreateICmpULT(index, extents[axis]));
+    if (dim >= 0)
+      count = b.CreateMul(
+          count, b.CreateBinaryIntrinsic(
+                     Intrinsic::umin, b.CreateSub(extents[axis], index),
+                     b.getInt64(dim == 0 ? op.getRows() : share)));
+    if (dim == 0 && op.getRows() > 1)
+      wanted =
+          b.CreateAnd({wanted, b.CreateICmpEQ(strides[axis], extents.back()),
+                       b.CreateICmpULE(extents.back(), b.getInt64(share))});
+  }
+  emitPtx(b, "@$0 cp.async.bulk.prefetch.L2.global [$1], $2;",
+          {wanted,
+           b.CreatePtrAdd(view[0], b.CreateMul(position, b.getInt64(element))),
+           b.CreateTrunc(count, b.getInt32Ty())});
+}
+
 void nvptx::emitSend(Thread &t, tile::SendOp op) {
   IRBuilder<> &b = t.b;
   constexpr int64_t slice = SharedType::sliceColumns, pairBytes = 8;
@@ -178,7 +218,11 @@ void nvptx::emitBulkReduce(Thread &t, tile::BulkReduceOp op) {
         t.scalar(view), b.CreateMul(t.scalar(op.getBlock()), b.getInt64(size)));
   };
   PipelineStage stage = advance(t, op.getSource());
-  t.when(b.CreateIsNull(t.lane), [&] {
+  Value *ownStage =
+      b.CreateURem(t.warp, t.i32(op.getSource().getType().getStages()));
+  Value *sends = b.CreateAnd(b.CreateIsNull(t.lane),
+                             b.CreateICmpEQ(stage.index, ownStage));
+  t.when(sends, [&] {
     Value *semaphore = entryOf(op.getSemaphores(), sizeof(int32_t));
     Value *previous = t.scalar(op.getPrevious());
     Value *follows = b.CreateIsNotNull(previous);

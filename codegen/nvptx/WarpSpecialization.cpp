@@ -49,7 +49,8 @@ mlir::LogicalResult nvptx::emitWarpSpecialize(Thread &t,
   int64_t pool = share * (warpgroups + 1);
   int64_t consumer = alignDown((pool - leastForProducer) / warpgroups, step);
   bool reallocates = share < consumer && consumer <= t.chip.maxThreadRegisters;
-  bool hasPingPong = tile::contains<tile::PingPongWaitOp>(op);
+  bool hasPingPong = t.kernel.getSchedule().getValue().pingPong == 1 &&
+                     tile::contains<tile::PingPongWaitOp>(op);
 
   // The pipelines' mbarriers must be initialised before anyone uses them.
   emitPtx(b, "fence.mbarrier_init.release.cluster;");
@@ -66,10 +67,15 @@ mlir::LogicalResult nvptx::emitWarpSpecialize(Thread &t,
   mlir::LogicalResult status = mlir::success();
   Value *warp = t.vendor.uniform(t.warp);
   int64_t spare = warpgroups * t.chip.warpgroupMma->warps;
-  for (mlir::Region *role : {&op.getProducer(), &op.getSender()})
-    if (!role->empty() && succeeded(status))
-      t.when(b.CreateICmpEQ(warp, t.i32(spare++)),
-             [&] { status = t.emit(role->front()); });
+  t.when(b.CreateICmpEQ(warp, t.i32(spare)),
+         [&] { status = t.emit(op.getProducer().front()); });
+  int64_t senders = 0;
+  op.walk([&](tile::BulkReduceOp reduce) {
+    senders = reduce.getSource().getType().getStages();
+  });
+  if (senders && succeeded(status))
+    t.when(b.CreateICmpULT(b.CreateSub(warp, t.i32(spare + 1)), t.i32(senders)),
+           [&] { status = t.emit(op.getSender().front()); });
   b.CreateBr(done);
 
   b.SetInsertPoint(consume);

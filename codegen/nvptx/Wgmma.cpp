@@ -22,8 +22,11 @@ public:
     constexpr uint64_t addressBits = 0x3FFFF;
     Value *start =
         b.CreateLShr(b.CreateAnd(t.sharedAddress(offset), addressBits), 4);
-    // The distance between panels only counts where rows run along K.
+    // The distance between panels only counts where K runs down the rows.
     low = b.CreateAdd(start, t.i32(type.getPanelBytes() >> 4 << 16));
+    // Hoisted out of a loop, the descriptors of all parts would fill the
+    // uniform registers, and push other scalars out of them.
+    low = t.vendor.pin(low);
   }
 
   /// The low word for the part that starts at this element.
@@ -89,16 +92,17 @@ void nvptx::storeFragments(Thread &t, mlir::Value tile, Value *buffer) {
   // Each lane names one row of 8 columns, in the order of a fragment's words.
   Value *laneRow = b.CreateAdd(warpRow, b.CreateURem(t.lane, t.i32(16)));
   Value *laneColumn = b.CreateMul(b.CreateUDiv(t.lane, t.i32(16)), t.i32(8));
+  // Hoisted out of a loop, the swizzled addresses would each hold a register.
+  Value *first = t.vendor.pin(t.sharedAddress(
+      b.CreateAdd(buffer, t.swizzle(type, laneRow, laneColumn))));
   for (int64_t row = 0; row < type.getRows(); row += band)
     for (int64_t column = 0; column < type.getColumns(); column += 16) {
       int64_t within = column % type.getPanelColumns();
       int64_t start = column / type.getPanelColumns() * type.getPanelBytes() +
                       row * SharedType::swizzle;
-      Value *place =
-          t.swizzle(type, laneRow, b.CreateAdd(laneColumn, t.i32(within)));
       Registers operands = fragmentOf(t, tile, row, column);
-      operands.push_back(b.CreateAdd(
-          t.sharedAddress(b.CreateAdd(buffer, place)), t.i32(start)));
+      operands.push_back(
+          b.CreateAdd(b.CreateXor(first, 2 * within), t.i32(start)));
       emitPtx(
           b, "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$4], {$0, $1, $2, $3};",
           operands);
@@ -125,7 +129,7 @@ mlir::LogicalResult nvptx::emitMatmulStart(Thread &t, tile::MatmulStartOp op,
   int64_t depth = tile::shapeOf(op.getLhs().getType())[!op.getTransposedLhs()];
   int64_t mmaDepth = isFloat8(op) ? 2 * mma.depth : mma.depth;
   if (isFloat8(op) && (!op.getTransposed() || op.getTransposedLhs()))
-    return op.emitError("fp8 operands need rows that run along K");
+    return op.emitError("fp8 operands must be K-major");
   if (columns > mma.maxColumns)
     return op.emitError("the schedule has more columns than the ")
            << mma.maxColumns << " of an MMA instruction";

@@ -244,6 +244,16 @@ LogicalResult StoreOp::verify() {
   return verifyAccess(*this, getValue().getType());
 }
 
+LogicalResult PrefetchOp::verify() {
+  ViewType view = getView().getType();
+  size_t rank = view.getRank();
+  if (getCoordinates().size() != rank || getAlong().size() != rank)
+    return emitOpError("needs a coordinate and a direction for each axis");
+  if (!view.hasAlignedRows() || getAlong().back() != 1)
+    return emitOpError("needs aligned rows along the view's last axis");
+  return success();
+}
+
 LogicalResult TicketOp::verify() {
   ViewType counter = getCounter().getType();
   if (counter.getRank() != 0 || !counter.getElementType().isInteger(32))

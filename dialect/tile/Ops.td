@@ -243,6 +243,23 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Tile_PrefetchOp : Tile_Op<"prefetch"> {
+  let summary = "Asks TMA to bring rows of a view into the L2 cache";
+  let description = [{
+    It reaches at most what a `tile.load` of `rows` x `columns` would, and changes
+    no result. The columns run along the view's last axis, in whole aligned
+    chunks.
+  }];
+  let arguments = (ins Tile_ViewType:$view, Variadic<I64>:$coordinates,
+                       DenseI64ArrayAttr:$along, I64Attr:$rows,
+                       I64Attr:$columns);
+  let assemblyFormat = [{
+    $view `[` $coordinates `]` `along` $along attr-dict
+    `:` qualified(type($view))
+  }];
+  let hasVerifier = 1;
+}
+
 def Tile_TicketOp : Tile_Op<"ticket"> {
   let summary = "Takes the next number from a counter, at the top of a kernel";
   let description = [{

@@ -30,7 +30,7 @@ ArrayRef<Schedule::FieldInfo> Schedule::fields() {
       {"dependent_launch", &Schedule::dependentLaunch, 0, 1, "early"},
       {"prologue", &Schedule::prologue, 0, 1},
       {"epilogue", &Schedule::epilogue, 0, 1},
-      {"prefetch", &Schedule::prefetch, 0, 2},
+      {"prefetch", &Schedule::prefetch, 0, 4},
       {"five_matmuls", &Schedule::fiveMatmuls, 0, 1},
       {"fp8_matmuls", &Schedule::fp8Matmuls, 0, 2},
   };

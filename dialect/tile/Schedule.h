@@ -70,9 +70,11 @@ struct Schedule {
   Field prologue, epilogue;
   /// During its last matmul, a persistent kernel loads for the next work tile's
   /// prologue: with 1 what has all of the queries' axes, and with 2 tables too.
+  /// A row kernel brings rows into the L2 cache, so many tiles ahead on each
+  /// multiprocessor.
   Field prefetch;
   /// Attention's backward pass takes five matmuls in one main loop, where it
-  /// can, and not seven in two.
+  /// can, and not seven in two. If unset, the sizes of a launch decide.
   Field fiveMatmuls;
   /// With fp8 queries, the most matmuls that run in fp8: with 1 that for the
   /// scores, and with 2 that for the output too.

@@ -8,10 +8,12 @@ def Tile_StageOp : Tile_Op<"stage"> {
     the copies of an op keep when a loop is peeled.
 
     With `by_warpgroup`, each warpgroup writes and reads only its own rows, and so
-    waits for no other.
+    waits for no other. With `is_free`, the buffer's earlier readers are known
+    to be done.
   }];
   let arguments = (ins Tile_Tile:$source, I64Attr:$buffer,
-                       OptionalAttr<I64Attr>:$offset, UnitAttr:$by_warpgroup);
+                       OptionalAttr<I64Attr>:$offset, UnitAttr:$by_warpgroup,
+                       UnitAttr:$is_free);
   let results = (outs Res<Tile_SharedType, "", [MemAlloc]>:$result);
   let assemblyFormat = [{
     $source `into` $buffer attr-dict `:` type($source) `->` qualified(type($result))
@@ -178,7 +180,8 @@ def Tile_WarpSpecializeOp : Tile_Op<"warp_specialize", [SingleBlock, NoTerminato
   let description = [{
     The producer is scalar and runs on one extra warp, which gives most of its
     warpgroup's registers to the consumers. If there is an outbound pipeline, the
-    next warp is its `sender`, so that no one else waits for a semaphore.
+    next warps run the `sender`, one for each stage, so that no one else waits
+    for a semaphore.
   }];
   let regions = (region SizedRegion<1>:$producer, SizedRegion<1>:$consumer,
                         MaxSizedRegion<1>:$sender);

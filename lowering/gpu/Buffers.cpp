@@ -42,9 +42,9 @@ int64_t tilefuse::getRoomForBuffers(tile::KernelOp kernel) {
   });
   kernel.walk([&](Operation *op) {
     if (isa<tile::ReduceAddOp, tile::SendOp>(op))
-      room -=
-          tile::sharedTypeOf(op->getOperand(0).getType(), tile::Order::Sliced)
-              .getBytes();
+      room -= outboundStages * tile::sharedTypeOf(op->getOperand(0).getType(),
+                                                  tile::Order::Sliced)
+                                   .getBytes();
   });
   return room;
 }

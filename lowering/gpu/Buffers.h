@@ -7,6 +7,10 @@
 
 namespace tilefuse {
 
+/// Each has a sender warp. One alone would need a whole iteration to wait for
+/// the semaphore, add, and release it.
+constexpr int64_t outboundStages = 2;
+
 /// The bytes that a thread copies at once.
 constexpr int64_t chunkBytes = 16;
 

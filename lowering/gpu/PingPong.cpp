@@ -9,9 +9,28 @@ using namespace tilefuse;
 
 namespace {
 
+/// Two warpgroups that fill a buffer in every iteration would meet twice: when
+/// both have read it, and when both have written it. With ping-pong's barriers,
+/// each instead says at the top of an iteration that it has read the last
+/// one's, which the other hears in good time.
+void splitBarriers(scf::WhileOp loop) {
+  Block *body = loop.getBeforeBody();
+  auto stages = body->getOps<tile::StageOp>();
+  if (!llvm::hasSingleElement(stages))
+    return;
+  tile::StageOp stage = *stages.begin();
+  auto b = ImplicitLocOpBuilder::atBlockBegin(stage.getLoc(), body);
+  tile::PingPongArriveOp::create(b);
+  b.setInsertionPoint(stage);
+  tile::PingPongWaitOp::create(b);
+  stage.setIsFree(true);
+}
+
 LogicalResult pingPong(tile::KernelOp kernel) {
   tile::Schedule schedule = kernel.getSchedule().getValue();
   const tile::MmaInstruction *mma = tile::Chip::of(kernel).warpgroupMma;
+  if (schedule.fiveMatmuls == 1)
+    kernel.walk(splitBarriers);
   if (schedule.pingPong != 1 || !mma || schedule.warps <= mma->warps)
     return success();
   // These ops synchronise all warpgroups, which would deadlock while one of

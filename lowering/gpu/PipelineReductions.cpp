@@ -3,6 +3,7 @@
 // pipeline, from which TMA adds it as one run of bytes.
 
 #include "lowering/KernelPass.h"
+#include "lowering/gpu/Buffers.h"
 
 using namespace mlir;
 using namespace tilefuse;
@@ -15,7 +16,7 @@ LogicalResult pipelineReductions(tile::KernelOp kernel) {
     tile::SharedType slot =
         tile::sharedTypeOf(add.getSource().getType(), tile::Order::Sliced);
     Value pipeline = tile::PipelineOp::create(
-        b, tile::PipelineType::get(b.getContext(), /*stages=*/1, slot),
+        b, tile::PipelineType::get(b.getContext(), outboundStages, slot),
         IntegerAttr(), IntegerAttr(), /*outbound=*/true);
     b.setInsertionPoint(add);
     tile::SendOp::create(b, add.getSource(), pipeline);

@@ -48,7 +48,7 @@ public:
 
   /// Beside matmuls, a row that every warp needs is also prefetched to shared
   /// memory, if there is room. That hides its latency, and it takes registers
-  /// only from its first use on.
+  /// only from its first use on. Five matmuls place their reads themselves.
   void stageRow(tile::LoadOp load) {
     bool movable = schedule.fillsOwnBuffers()
                        ? hasWholeChunks(load) && streams(load)
@@ -60,7 +60,8 @@ public:
         llvm::any_of(load->getUsers(), llvm::IsaPred<tile::StageOp>) ||
         bytesOf(load, Order::Swizzled) > room)
       return;
-    passThroughShared(load);
+    passThroughShared(load, schedule.fiveMatmuls == 1 ? load->getNextNode()
+                                                      : firstUserOf(load));
   }
 
   /// Likewise for an 8-bit operand that is widened before its matmul, if it can
@@ -75,7 +76,7 @@ public:
         llvm::any_of(load->user_begin()->getUsers(),
                      llvm::IsaPred<tile::StageOp>) &&
         bytesOf(load, Order::Swizzled) <= room)
-      passThroughShared(load);
+      passThroughShared(load, firstUserOf(load));
   }
 
   /// TMA fetches what an epilogue reads while the main loop ends, if there is
@@ -90,13 +91,13 @@ public:
           tile::shapeOf(load.getType())[0] <= maxBoxRows &&
           !tile::elementOf(load.getType()).isInteger(1) &&
           bytesOf(load, Order::Swizzled) <= room)
-        passThroughShared(load);
+        passThroughShared(load, firstUserOf(load));
     });
   }
 
 private:
-  void passThroughShared(tile::LoadOp load) {
-    OpBuilder builder(firstUserOf(load));
+  void passThroughShared(tile::LoadOp load, Operation *before) {
+    OpBuilder builder(before);
     Value buffer = stageAt(builder, load, Order::Swizzled);
     Value fetched = tile::SharedLoadOp::create(builder, load.getLoc(),
                                                load.getType(), buffer);
@@ -105,7 +106,7 @@ private:
 
   int64_t bytesOf(Value tile, Order order) const {
     return tile::sharedTypeOf(tile.getType(), order).getBytes() *
-           (streams(tile) && !tile.getDefiningOp<arith::ExtFOp>() ? stages : 1);
+           (streams(tile) && tile.getDefiningOp<tile::LoadOp>() ? stages : 1);
   }
 
   Value stageAt(OpBuilder &builder, Value tile, Order order) {

@@ -29,6 +29,10 @@ static MainLoopTraits describe(const AttentionProblem &problem, Position rows,
                 problem.query.type().getElementType(),
       .isMasked = !problem.mask.empty(),
       .maskReads = !problem.mask.getOps<fuse::ReadOp>().empty()};
+  if (!problem.sequences.isRagged())
+    traits.columnLength = (rows == Query ? problem.key : problem.query)
+                              .type()
+                              .getShape()[LengthAxis];
   for (const Heads &matrix : matrices) {
     traits.aligned &= matrix.type().hasAlignedRows();
     if (matrix.axis != rows)
@@ -140,6 +144,48 @@ static MainLoopTraits describe(fuse::AttentionGradientOp op,
   return traits;
 }
 
+/// Of all batches and heads, if that is known.
+static std::optional<int64_t> countKeys(const AttentionProblem &problem) {
+  ArrayRef<int64_t> keys = problem.key.type().getShape().drop_back();
+  if (!ShapedType::isStaticShape(keys))
+    return std::nullopt;
+  return llvm::product_of(keys);
+}
+
+/// Nothing if the sizes of each launch decide.
+static std::optional<bool> takesFiveMatmuls(const AttentionProblem &problem,
+                                            const MainLoopTraits &traits,
+                                            const GradientLoop &loop) {
+  tile::Schedule overrides = tile::scheduleOverrides(problem.op);
+  // Other overrides are meant for seven.
+  if (overrides != tile::Schedule())
+    return overrides.fiveMatmuls == 1;
+  // In smaller heads the exponentials limit both rules, and seven hide them
+  // better. A captured tensor's gradient would spill. Under a table, key blocks
+  // do not move in step, and wait for each other.
+  if (*llvm::min_element(traits.depths) <= 96 ||
+      loop.captures != GradientLoop::Ignore || traits.tableColumns ||
+      (traits.maskReads && traits.readsEachScore))
+    return false;
+  int64_t queries = problem.query.type().getShape()[LengthAxis];
+  std::optional<int64_t> keys = countKeys(problem);
+  if ((ShapedType::isStatic(queries) && queries < fewestQueriesForFive) ||
+      (keys && *keys < fewestKeysForFive))
+    return false;
+  return ShapedType::isStatic(queries) && keys ? std::optional(true)
+                                               : std::nullopt;
+}
+
+/// Whether GQA is known to leave the loop over keys too few work tiles to keep
+/// a chip busy, when a mask makes some of them short.
+static bool hasFewKeyTiles(const AttentionProblem &problem) {
+  constexpr int64_t enoughKeys = int64_t{200} * 128;
+  return !problem.mask.empty() &&
+         countKeys(problem).value_or(INT64_MAX) < enoughKeys &&
+         problem.query.type().getShape()[HeadAxis] >
+             problem.key.type().getShape()[HeadAxis];
+}
+
 static LogicalResult selectBackward(fuse::AttentionGradientOp op,
                                     const AttentionProblem &problem,
                                     StringRef launch, NamedAttrList &loops) {
@@ -148,33 +194,46 @@ static LogicalResult selectBackward(fuse::AttentionGradientOp op,
       all.queries && all.own && all.values) {
     std::string name = getKernelName(launch, all.name);
     MainLoopTraits traits = describe(op, problem, all);
-    if (takesFiveMatmuls(op, traits, name)) {
+    std::optional<bool> takes = takesFiveMatmuls(problem, traits, all);
+    if (takes != false && allowsFiveMatmuls(op, traits, name)) {
       FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(op, traits, name);
       if (failed(tiles))
         return failure();
       // A loop that measures terms needs the tiles of the one that adds them.
       for (const GradientLoop &loop : five)
         record(loops, loop.name, *tiles, op.getContext());
-      return success();
+      if (takes.has_value())
+        return success();
     }
   }
   bool together = problem.view(op.getKeyGradient()) &&
                   fitTogether(op, problem.element, problem.key.dimension(),
                               problem.value.dimension());
-  for (const GradientLoop &loop : listGradientLoops(
-           op, problem, together ? KeyLoop::KeysAndValues : KeyLoop::Keys)) {
+  SmallVector<GradientLoop> seven = listGradientLoops(
+      op, problem, together ? KeyLoop::KeysAndValues : KeyLoop::Keys);
+  bool overlaps = tile::Chip::of(op).hasDependentLaunch;
+  StringRef first = seven.empty() ? "" : seven.front().name;
+  for (const GradientLoop &loop : seven) {
     std::string name = getKernelName(launch, loop.name);
-    FailureOr<MainLoopTiles> tiles =
-        chooseMainLoopTiles(op, describe(op, problem, loop), name);
+    MainLoopTraits traits = describe(op, problem, loop);
+    // The longer work tiles, those of keys, are better started first. But a
+    // persistent kernel could not fill in for them.
+    bool mayFollow = overlaps && loop.rows == Query && seven.size() > 1 &&
+                     loop.captures == GradientLoop::Ignore;
+    traits.fillsIn = mayFollow && hasFewKeyTiles(problem);
+    FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(op, traits, name);
     if (failed(tiles))
       return failure();
     // Ping-pong would deadlock: a reduction across warpgroups would wait for
     // one that is itself blocked at the ping-pong barrier.
     if (loop.captures != GradientLoop::Ignore)
       tiles->schedule.pingPong = std::nullopt;
-    // A loop over keys shares only what it reads with the loop before it.
-    if (loop.rows == Key && !loops.empty() &&
-        tile::Chip::of(op).hasDependentLaunch)
+    if (mayFollow && tiles->schedule.persistent == 0 &&
+        getOverrides(op, name).dependentLaunch != 0)
+      first = seven[1].name;
+    // Loops share only what they read, unless one measures for the next.
+    if (overlaps && loop.name != first &&
+        (loop.rows == Key || loop.captures == GradientLoop::Ignore))
       tiles->schedule.dependentLaunch =
           getOverrides(op, name).dependentLaunch.value_or(1);
     record(loops, loop.name, *tiles, op.getContext());

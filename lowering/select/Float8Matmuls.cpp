@@ -25,7 +25,7 @@ static int64_t countFloat8Matmuls(fuse::AttentionOp op) {
   bool takesValues = 2 * output <= chip.warpgroupMma->maxColumns &&
                      op.getWeight().empty() &&
                      !MaskAnalysis(op.getMask()).hidesWholeKeys();
-  return std::min<int64_t>(tile::scheduleOverrides(op).fp8Matmuls.value_or(0),
+  return std::min<int64_t>(tile::scheduleOverrides(op).fp8Matmuls.value_or(1),
                            takesValues ? 2 : 1);
 }
 

@@ -1,6 +1,7 @@
 #include "lowering/select/MainLoopSchedule.h"
 
 #include "lowering/KernelPass.h"
+#include "lowering/gpu/Buffers.h"
 #include "lowering/select/Overrides.h"
 #include "lowering/select/WarpSchedule.h"
 
@@ -70,7 +71,8 @@ public:
     // Work tiles of unknown cost balance better under the hardware's scheduler
     // than in a persistent kernel. Only long ones, as in the backward pass or
     // under a table of blocks, repay the lost overlap between work tiles.
-    if (traits.maskReads && (traits.isBackward() || traits.tableColumns))
+    if ((traits.maskReads && (traits.isBackward() || traits.tableColumns)) ||
+        traits.fillsIn)
       fill(schedule.persistent, 0);
     for (Schedule::Field *field :
          {&schedule.overlap, &schedule.pingPong, &schedule.persistent})
@@ -184,9 +186,13 @@ private:
                      registerBudget() &&
                  (output <= 64 || (!traits.prologue && !traits.epilogue)) &&
                  registers(64) <= registerBudget();
-    int64_t most = three ? 3 : 2;
     if (ShapedType::isDynamic(traits.length))
-      return most;
+      return three ? 3 : 2;
+    // A third gains about a tenth, which the last tile's padding may cost.
+    auto padded = [&](int64_t count) {
+      return llvm::alignTo(traits.length, count * mma.rows);
+    };
+    int64_t most = three && 10 * padded(3) <= 11 * padded(2) ? 3 : 2;
     return std::clamp<int64_t>(llvm::divideCeilSigned(traits.length, mma.rows),
                                stages > 0 ? 1 : 2, most);
   }
@@ -262,8 +268,8 @@ private:
     }
     // dS, and the f32 part of dQ.
     if (traits.addsToQueries)
-      total +=
-          bytes(tiles.rows, columns) + 2 * bytes(columns, traits.depths[0]);
+      total += bytes(tiles.rows, columns) +
+               outboundStages * 2 * bytes(columns, traits.depths[0]);
     // A captured tensor's gradient may be summed across the warps.
     if (traits.readsEachScore && traits.isBackward())
       total += 4 * columns * warpgroups * mma.warps;
@@ -293,6 +299,12 @@ private:
     while (columns > step && (registers(columns) > registerBudget() ||
                               sharedBytes(columns) > chip.sharedBytes))
       columns -= halves && columns > 64 ? 64 : step;
+    // A few blocks share a known length evenly, so that little is padding.
+    if (int64_t length = traits.columnLength;
+        length > 0 && length <= 4 * columns && !traits.maskReads)
+      return llvm::alignTo(llvm::divideCeilSigned(
+                               length, llvm::divideCeilSigned(length, columns)),
+                           step);
     return columns;
   }
 
@@ -341,7 +353,9 @@ MainLoopTiles startTiles(Operation *op, const MainLoopTraits &traits,
       traits.addsToQueries ? Schedule::Field(1) : std::nullopt;
   // Sorting by position says nothing of the cost under a mask that reads data,
   // so its L2 groups are smaller.
-  if (traits.isMasked && chip.cacheBytes && !traits.fewRows)
+  // Ordered work tiles of one head should not start together, and wait.
+  if ((traits.isMasked || traits.addsToQueries) && chip.cacheBytes &&
+      !traits.fewRows)
     fill(schedule.l2Share, !traits.maskReads     ? 43
                            : traits.isBackward() ? 21
                                                  : 10);
@@ -399,14 +413,13 @@ bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
   return cost(both, both) <= cost(both, {first}) + cost({first}, {second});
 }
 
-bool tilefuse::takesFiveMatmuls(Operation *op, const MainLoopTraits &traits,
-                                StringRef kernel) {
+bool tilefuse::allowsFiveMatmuls(Operation *op, const MainLoopTraits &traits,
+                                 StringRef kernel) {
   // Wider gradients leave no registers for dQ.
   constexpr int64_t widest = 128;
   const Chip &chip = Chip::of(op);
   Schedule schedule = getOverrides(op, kernel);
-  return schedule.fiveMatmuls == 1 && chip.hasTma &&
-         chip.mmaFor(traits.element) &&
+  return chip.hasTma && chip.mmaFor(traits.element) &&
          !chip.mmaOf(schedule)->isSynchronous() &&
          !schedule.fillsOwnBuffers() && schedule.stages != 0 &&
          traits.aligned && !traits.widens &&

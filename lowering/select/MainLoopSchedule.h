@@ -69,6 +69,11 @@ struct MainLoopTraits {
   /// Whether Q K^T runs in fp8, and whether P V does too.
   bool hasFloat8Scores = false, hasFloat8Values = false;
 
+  /// The length along the columns, or ShapedType::kDynamic.
+  int64_t columnLength = mlir::ShapedType::kDynamic;
+  /// Whether it starts on whichever multiprocessors another kernel leaves.
+  bool fillsIn = false;
+
   int64_t countNeighbourRegisters(int64_t warpRows,
                                   const tile::Chip &chip) const {
     return std::max(prologue.countRegisters(warpRows, chip),
@@ -86,9 +91,9 @@ struct MainLoopTraits {
 bool fitTogether(mlir::Operation *op, mlir::Type element, int64_t first,
                  int64_t second);
 
-/// Whether the backward pass, with this loop over keys, takes five matmuls.
-bool takesFiveMatmuls(mlir::Operation *op, const MainLoopTraits &traits,
-                      llvm::StringRef kernel);
+/// Whether the backward pass, with this loop over keys, can take five matmuls.
+bool allowsFiveMatmuls(mlir::Operation *op, const MainLoopTraits &traits,
+                       llvm::StringRef kernel);
 
 /// Whether a tile can have the neighbours' head dimensions, with no padding.
 bool holdsWholeRows(mlir::Operation *op, const MainLoopTraits &traits);

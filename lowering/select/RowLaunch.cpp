@@ -98,6 +98,7 @@ std::optional<std::vector<RowSchedule>> fusion::chooseRowSchedules(
     const tile::Schedule &overrides, const std::optional<SumOrder> &order) {
   auto works = llvm::map_to_vector<2>(groups, [&](const Group *group) {
     RowWork work = describeWork(*group, Columns(*group));
+    work.sharesKernel = groups.size() > 1;
     if (!work.isBlocked && hasOwnReductions(*group))
       work.order = order;
     return work;

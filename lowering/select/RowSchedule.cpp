@@ -5,30 +5,24 @@
 
 #include "lowering/select/RowSchedule.h"
 
-#include "llvm/ADT/STLExtras.h"
-#include "llvm/Support/MathExtras.h"
+#include "lowering/select/RowThreads.h"
 
-#include <numeric>
+#include "llvm/ADT/STLExtras.h"
 
 using namespace llvm;
 using namespace tilefuse;
 using tile::Chip;
 using tile::Schedule;
 
-/// A thread's share of a tile in elements, when all is well.
-static constexpr int64_t usualShare = 16;
-/// The ops for each element up to which that share fits the registers.
-static constexpr int64_t fewOps = 128;
 /// Beyond this share, a tile of several column dimensions is made smaller.
 static constexpr int64_t paddedShare = 128;
-/// Threads in a workgroup, unless one row needs more.
-static constexpr int64_t usualThreads = 256;
 /// The columns that a tile takes of a row whose length is not known.
 static constexpr int64_t dynamicColumns = 1024;
 /// The columns of a split reduction that one work tile finishes.
 static constexpr int64_t partColumns = 16;
-/// Neighbouring threads should together cover a whole cache line.
-static constexpr int64_t lineBytes = 128;
+/// What a multiprocessor brings into the L2 cache for later work tiles. More
+/// would leave it before it is used.
+static constexpr int64_t prefetchedBytes = 32 << 10;
 /// On a CPU: the elements of a tile that stays in the first cache, and of the
 /// longest row that stays in the second.
 static constexpr int64_t cpuTile = 4096, cpuRow = 65536;
@@ -38,18 +32,6 @@ static constexpr int64_t cpuRowsTile = 256;
 
 /// The rows that share one search through the indices of a scatter.
 static constexpr int64_t cpuSearchRows = 16;
-
-static int64_t roundUp(int64_t value, int64_t step) {
-  return divideCeilSigned(value, step) * step;
-}
-
-/// A thread's code and its live values grow with its share. So where there is
-/// much arithmetic, which hides the loads anyway, the share is less.
-static int64_t getUsualShare(const RowWork &work) {
-  // An access counts by its bytes, which may wait long in registers.
-  int64_t ops = work.ops + work.loadedBytes + work.storedBytes;
-  return ops <= fewOps ? usualShare : ops <= 2 * fewOps ? 4 : 2;
-}
 
 static std::optional<int64_t> countColumns(const RowWork &work) {
   int64_t count = 1;
@@ -110,76 +92,17 @@ static RowSchedule scheduleForCpu(const RowWork &work,
   return chosen;
 }
 
-/// Pads `part` so that Layout::coalesced finds a place for each of `threads`.
-static tile::Index pad(tile::Index part, int64_t vector, int64_t threads) {
-  const int64_t *outermost = std::find_if(
-      part.begin(), part.end() - 1, [](int64_t size) { return size > 1; });
-  for (int64_t &size : reverse(part)) {
-    int64_t unit = &size == &part.back() ? vector : 1;
-    int64_t units = divideCeilSigned(size, unit);
-    if (&size == outermost) {
-      size = roundUp(units, threads) * unit;
-      break;
-    }
-    // An inner dimension takes as many as it can, wasting a quarter at most.
-    int64_t taken = threads & -threads;
-    while (3 * roundUp(units, taken) > 4 * units)
-      taken /= 2;
-    units = roundUp(units, taken);
-    size = units * unit;
-    threads /= std::gcd(units, threads);
-  }
-  return part;
+static int64_t chooseVector(const RowWork &work, const Chip &chip,
+                            const Schedule &overrides, int64_t share) {
+  return overrides.vector.value_or(std::gcd(
+      std::clamp<int64_t>(chip.vectorBytes / work.widestBytes, 1, share),
+      work.columns.back().value_or(0)));
 }
 
-namespace {
-/// Decides how many threads share a row.
-class RowSharing {
-public:
-  RowSharing(const RowWork &work, const Chip &chip, const Schedule &overrides);
-
-  int64_t vector, threads = 1, cluster = 1;
-  tile::Index part;
-
-  int64_t getShare() const {
-    return product_of(pad(part, vector, threads * cluster)) /
-           (threads * cluster);
-  }
-  /// The most threads of a multiprocessor that can keep running sums. Rows side
-  /// by side in a workgroup cost each of them more.
-  int64_t countSummingThreads(bool prefetches, bool isOneRow,
-                              bool inPairs = false) const;
-
-private:
-  /// Doubles `count` until a thread's share is small enough.
-  bool grow(int64_t &count, int64_t most, int64_t share) {
-    while (getShare() > share && 2 * count <= most)
-      count *= 2;
-    return getShare() <= share;
-  }
-  bool spread();
-  void spreadSums();
-  void fillMultiprocessor();
-
-  const RowWork &work;
-  const Chip &chip;
-  const Schedule &overrides;
-};
-} // namespace
-
-RowSharing::RowSharing(const RowWork &work, const Chip &chip,
-                       const Schedule &overrides)
-    : work(work), chip(chip), overrides(overrides) {
-  int64_t share = work.summedBytes ? usualShare : getUsualShare(work);
-  int64_t widest =
-      std::clamp<int64_t>(chip.vectorBytes / work.widestBytes, 1, share);
-  vector = overrides.vector.value_or(
-      std::gcd(widest, work.columns.back().value_or(0)));
-  if (work.summedBytes) {
-    spreadSums();
-    return;
-  }
-
+static RowThreads chooseRowThreads(const RowWork &work, const Chip &chip,
+                                   const Schedule &overrides) {
+  int64_t share = getUsualShare(work);
+  RowThreads row = {.vector = chooseVector(work, chip, overrides, share)};
   std::optional<int64_t> width = countColumns(work);
   int64_t budget = share * usualThreads;
   if (overrides.columns) {
@@ -191,239 +114,86 @@ RowSharing::RowSharing(const RowWork &work, const Chip &chip,
       budget = *width;
   } else if (width) {
     if (*width <= chip.registers * chip.maxCluster) {
-      part = takeColumns(work, *width);
-      if (spread())
-        return;
+      row.part = takeColumns(work, *width);
+      if (spreadRow(row, work, chip, overrides))
+        return row;
     }
     // The row is read again for each reduction, mostly from the nearest cache.
     // Threads are added until it takes two turns, or there are no more.
     int64_t wanted = divideCeilSigned(*width, 2 * usualShare);
-    cluster = overrides.cluster.value_or(std::clamp<int64_t>(
+    row.cluster = overrides.cluster.value_or(std::clamp<int64_t>(
         wanted < 4 * usualThreads ? 1
                                   : bit_floor<uint64_t>(wanted / usualThreads),
         1, chip.maxCluster));
-    threads = overrides.rowThreads.value_or(
-        wanted < 2 * usualThreads * cluster ? usualThreads : 2 * usualThreads);
-    part = takeColumns(work, share * threads * cluster);
-    return;
+    row.threads = overrides.rowThreads.value_or(
+        wanted < 2 * usualThreads * row.cluster ? usualThreads
+                                                : 2 * usualThreads);
+    row.part = takeColumns(work, share * row.threads * row.cluster);
+    return row;
   }
-  part = takeColumns(work, budget);
+  row.part = takeColumns(work, budget);
   // Few partial sums leave room for more columns.
   if (work.addsPartials && overrides.depth && work.isBlocked &&
-      part.size() == 2)
-    part = {*overrides.depth,
-            std::min(work.columns.back().value_or(budget),
-                     std::max(budget / *overrides.depth, partColumns))};
-  spread();
+      row.part.size() == 2)
+    row.part = {*overrides.depth,
+                std::min(work.columns.back().value_or(budget),
+                         std::max(budget / *overrides.depth, partColumns))};
+  spreadRow(row, work, chip, overrides);
+  return row;
 }
 
-/// Spreads `part` over threads, and says whether their registers hold it.
-bool RowSharing::spread() {
-  int64_t most = chip.maxThreads / 2;
-  if (overrides.warps)
-    most = std::max<int64_t>(
-        *overrides.warps * chip.waveSize / overrides.rows.value_or(1), 1);
-  int64_t line = std::min(lineBytes / work.widestBytes, product_of(part));
-  threads = overrides.rowThreads.value_or(bit_floor<uint64_t>(
-      std::clamp<int64_t>(line / vector, 1, std::min(chip.waveSize, most))));
-  if (overrides.rowThreads)
-    most = threads;
-  cluster = overrides.cluster.value_or(1);
-  int64_t mostCluster = overrides.cluster.value_or(
-      work.isBlocked || overrides.columns ? 1 : chip.maxCluster);
-
-  // A thread keeps what it loads, and about one f32 for each element besides.
-  int64_t bytes = std::max<int64_t>(work.loadedBytes, 4);
-  int64_t heavyShare = std::clamp<int64_t>(320 / bytes, vector, 40);
-  int64_t lightShare = std::min(getUsualShare(work) * 3 / 2, heavyShare);
-  int64_t fullShare =
-      std::max(128 / std::max<int64_t>(work.loadedBytes, 2), heavyShare);
-  if (overrides.rowThreads || overrides.warps || overrides.cluster)
-    fullShare *= 2;
-  if (grow(threads, std::min(usualThreads, most), lightShare) ||
-      getShare() <= heavyShare)
-    return true;
-  // A large workgroup with heavy shares would have a multiprocessor to itself,
-  // and nothing would load while it reduces.
-  int64_t usual = threads;
-  if (grow(threads, most, lightShare))
-    return true;
-  threads = usual;
-  // With few bytes to move, a cluster's exchanges in a row cannot be hidden
-  // behind the little that fits in registers. Reading again is faster then,
-  // unless the row is quantised, which leaves no time for that arithmetic.
-  if (work.reductions > 1 && work.loadedBytes <= 2 && mostCluster > 1 &&
-      !overrides.cluster && (work.storedBytes != 1 || getShare() <= fullShare))
-    return getShare() <= fullShare;
-  return grow(cluster, mostCluster, heavyShare) ||
-         grow(threads, most, heavyShare) || getShare() <= fullShare;
-}
-
-int64_t RowSharing::countSummingThreads(bool prefetches, bool isOneRow,
-                                        bool inPairs) const {
-  // For each element: the sums, the next tile, what was loaded, two f32 for
-  // each output, and a weight. Addresses and counters take the rest.
-  int64_t bytes = work.summedBytes + (prefetches ? work.loadedBytes : 0) +
-                  std::max<int64_t>(work.loadedBytes, 4) +
-                  2 * std::max<int64_t>(work.stores, 1) *
-                      std::max<int64_t>(work.widestBytes, 4) +
-                  2;
-  // A thread that takes two rows at once loads and holds as much again.
-  if (inPairs)
-    bytes += 3 * std::max<int64_t>(work.loadedBytes, 4);
-  // Without arithmetic on pairs of bf16, more values are held as f32.
-  if (!chip.multipliesBFloat)
-    bytes += 8;
-  int64_t registers = roundUp(getShare() * bytes / 4 + (isOneRow ? 24 : 32), 8);
-  if (registers > chip.maxThreadRegisters)
-    return 0;
-  // Registers go to the schedulers, of which there are four, warp by warp.
-  int64_t step = 4 * chip.waveSize;
-  return std::min(chip.registers / registers / step * step, chip.maxThreads);
-}
-
-/// Registers are short here, and a spill costs a tenth of the speed. So shares
-/// are small, and a row takes just the warps that it fills.
-void RowSharing::spreadSums() {
-  part = takeWholeRows(work,
-                       overrides.columns.value_or(usualShare * usualThreads));
-  if (!overrides.vector)
-    vector = std::gcd(vector, part.back());
-  threads = overrides.rowThreads.value_or(1);
-  cluster = overrides.cluster.value_or(1);
-  int64_t most = overrides.rowThreads.value_or(chip.maxThreads / 2);
-  auto fits = [&] {
-    // More threads would only hold padding.
-    if (getShare() <= vector)
-      return true;
-    return getShare() <= usualShare &&
-           countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) >=
-               threads;
-  };
-  // A row that one warp holds needs no barriers.
-  grow(threads, std::min(chip.waveSize, most), usualShare);
-  if (cluster == 1 && getShare() <= usualShare * 3 / 2 &&
-      threads <= chip.waveSize &&
-      countSummingThreads(/*prefetches=*/true, /*isOneRow=*/false) > 0)
-    return;
-  auto spreadAtMost = [&, fewest = threads,
-                       smallest = cluster](int64_t wanted) {
-    threads = fewest;
-    cluster = smallest;
-    grow(threads, std::min(usualThreads, most), std::max(wanted, vector));
-    while (!fits() && 2 * threads <= most)
-      threads *= 2;
-    while (!fits() && !overrides.cluster && 2 * cluster <= chip.maxCluster)
-      cluster *= 2;
-    int64_t share = getShare();
-    while (!overrides.rowThreads && part.size() == 1 &&
-           threads > chip.waveSize &&
-           share * (threads - chip.waveSize) * cluster >= part.front())
-      threads -= chip.waveSize;
-    return countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) /
-           threads * threads;
-  };
-  // Half shares are better, unless they leave too few rows under way.
-  if (spreadAtMost(usualShare / 2) < 3 * usualThreads)
-    spreadAtMost(usualShare);
-  if (cluster > 1 && part.size() == 1 && !overrides.cluster &&
-      !overrides.rowThreads)
-    fillMultiprocessor();
-}
-
-/// A large workgroup can leave a third of the registers unused. Another size of
-/// cluster may keep more elements under way on a multiprocessor.
-void RowSharing::fillMultiprocessor() {
-  auto countResident = [&] {
-    return countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) /
-           threads;
-  };
-  auto countUnderWay = [&] { return countResident() * part.front() / cluster; };
-  std::pair best(threads, cluster);
-  int64_t most = countUnderWay();
-  for (cluster = 2; cluster <= chip.maxCluster; cluster *= 2) {
-    threads = roundUp(divideCeilSigned(part.front(), usualShare * cluster),
-                      chip.waveSize);
-    // Smaller or more workgroups would take rows side by side, which is slower.
-    if (threads < usualThreads / 2 || threads > chip.maxThreads / 2 ||
-        countResident() > 3)
-      continue;
-    // The exchange in the largest cluster takes registers that would spill.
-    if (cluster == chip.maxCluster &&
-        countResident() * threads >= 7 * usualThreads / 4)
-      continue;
-    if (countUnderWay() > most) {
-      most = countUnderWay();
-      best = {threads, cluster};
-    }
-  }
-  std::tie(threads, cluster) = best;
-}
-
-/// A multiprocessor takes all the rows that it has registers for, in two or
-/// three workgroups. With one, memory would be idle at each barrier. With more,
-/// there would be more partial sums to store and add up.
 static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
                                    const Schedule &overrides) {
-  RowSharing row(work, chip, overrides);
+  RowThreads whole = {takeWholeRows(work, overrides.columns.value_or(
+                                              usualShare * usualThreads)),
+                      chooseVector(work, chip, overrides, usualShare)};
+  if (!overrides.vector)
+    whole.vector = std::gcd(whole.vector, whole.part.back());
+  auto [row, resident, across, loadsAhead, prefetch] =
+      spreadSums(whole, work, chip, overrides);
+  if (work.rows)
+    across = std::min(across, roundUp(*work.rows, row.countRowsOfWarps(chip)));
+  int64_t rows =
+      work.rows == 1 ? 1 : roundUp(overrides.rows.value_or(1), across);
+
   RowSchedule chosen;
-  chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
+  chosen.shape = row.pad();
   // The largest workgroups have no registers to spare.
   chosen.reloads = row.threads >= chip.maxThreads / 2;
-  chosen.prefetches = overrides.overlap.value_or(
-      row.countSummingThreads(/*prefetches=*/true, /*isOneRow=*/true) >=
-      row.threads);
-  auto countRows = [&](bool isOneRow) {
-    return row.countSummingThreads(chosen.prefetches, isOneRow) / row.threads;
-  };
-  int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;
-  int64_t resident = std::max<int64_t>(countRows(/*isOneRow=*/true), 1);
-  int64_t across = 1;
-  if (row.threads < usualThreads / 2 || fewest > 1) {
-    // At the end, the rows of a tile are added up through shared memory.
-    int64_t shared = chip.sharedBytes * 3 / 4 /
-                     (product_of(chosen.shape) * work.summedBytes);
-    across = std::min(countRows(/*isOneRow=*/false), shared);
-    resident = overrides.resident.value_or(across % (3 * fewest) == 0 ? 3 : 2);
-    across /= resident;
-  } else if (resident == 4 && !overrides.resident) {
-    across = resident = 2;
-  }
-  resident = overrides.resident.value_or(resident);
-  if (overrides.warps)
-    across = *overrides.warps * chip.waveSize / row.threads;
-  across = std::max(across / fewest * fewest, fewest);
-  if (work.rows)
-    across = std::min(across, roundUp(*work.rows, fewest));
-  int64_t warps = across * row.threads / chip.waveSize;
-  // One short row on a multiprocessor has too few bytes under way.
-  constexpr int64_t enoughBytes = 24 << 10;
-  bool inPairs = product_of(chosen.shape) * work.loadedBytes < enoughBytes &&
-                 resident * across == 1 && row.cluster == 1 &&
-                 row.countSummingThreads(chosen.prefetches, /*isOneRow=*/true,
-                                         /*inPairs=*/true) >= row.threads;
-  int64_t rows =
-      work.rows == 1
-          ? 1
-          : roundUp(overrides.rows.value_or(inPairs ? 2 : 1), across);
-
+  chosen.prefetches = loadsAhead;
   chosen.threadElements = row.getShare() * divideCeilSigned(rows, across);
   chosen.schedule = {.rows = rows,
                      .columns = product_of(chosen.shape),
                      .vector = row.vector,
-                     .warps = warps,
+                     .warps = across * row.threads / chip.waveSize,
                      .rowThreads = row.threads,
                      .cluster = row.cluster,
                      .resident = resident};
+  if (prefetch)
+    chosen.schedule.prefetch = prefetch;
   chosen.shape.insert(chosen.shape.begin(), rows);
   return chosen;
 }
 
+/// With few bytes to move, the registers hold too little to hide a cluster's
+/// exchanges, if several follow each other or shares are heavy. The L2 cache
+/// holds the rest.
+static int64_t choosePrefetch(const RowThreads &row, const RowWork &work) {
+  if (row.cluster == 1 ||
+      (work.reductions < 2 && row.getShare() <= 2 * usualShare) ||
+      work.loadedBytes > 2 || work.loadedBytes == 0 ||
+      product_of(row.part) != countColumns(work))
+    return 0;
+  int64_t bytes = product_of(row.part) / row.cluster * work.loadedBytes;
+  return std::clamp<int64_t>(prefetchedBytes / std::max<int64_t>(bytes, 1), 1,
+                             4);
+}
+
 static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
                                    Schedule overrides) {
-  RowSharing row(work, chip, overrides);
+  RowThreads row = chooseRowThreads(work, chip, overrides);
   RowSchedule chosen;
-  chosen.shape = pad(row.part, row.vector, row.threads * row.cluster);
+  chosen.shape = row.pad();
   int64_t columns = product_of(chosen.shape);
   int64_t share = columns / (row.threads * row.cluster);
   // Threads divide many short axes badly, and padding multiplies over them.
@@ -434,9 +204,11 @@ static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
   }
 
   // Rows side by side fill the workgroup, and rows in turn each thread's share.
-  int64_t fewest = std::lcm(row.threads, chip.waveSize) / row.threads;
+  int64_t fewest = row.countRowsOfWarps(chip);
   int64_t across = usualThreads / row.threads;
-  if (row.threads >= usualThreads / 2)
+  // Rows side by side would wait for each other at every barrier.
+  if (row.threads >= usualThreads / 2 ||
+      (row.threads > chip.waveSize && work.reductions > 1))
     across = 1;
   if (overrides.warps)
     across = *overrides.warps * chip.waveSize / row.threads;
@@ -458,6 +230,9 @@ static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
                      .cluster = row.cluster,
                      .resident = overrides.resident,
                      .persistent = overrides.persistent};
+  if (int64_t prefetch = overrides.prefetch.value_or(choosePrefetch(row, work));
+      prefetch && chip.hasTma && !work.isBlocked)
+    chosen.schedule.prefetch = prefetch;
   return chosen;
 }
 

@@ -47,6 +47,8 @@ struct RowWork {
   bool searches = false;
   /// Whether each element has a search of its own.
   bool elementsSearch = false;
+  /// Whether other work must do with the same number of warps.
+  bool sharesKernel = false;
   /// Another kernel's order, to follow as far as possible.
   std::optional<SumOrder> order;
 };

@@ -34,10 +34,10 @@ func.func @weight_and_bias(%x: tensor<?x200xf32>, %g: tensor<?x200xf32>)
   return %sum, %y, %weighted : tensor<200xf16>, tensor<?x200xf32>, tensor<200xf32>
 }
 
-// One number for each long row is stored, so that the rows need no cluster.
+// One number for each long row is stored, so that the rows need no running sums.
 // RUN: %{check} mean_loss --shape x=5x32000
 // CHECK-LABEL: func @mean_loss
-// CHECK: tile.kernel {{.*}} cluster = 1>
+// CHECK: tile.kernel {{.*}} cluster = 4, prefetch = 2>
 // CHECK-COUNT-2: tile.kernel
 func.func @mean_loss(%x: tensor<?x32000xbf16>) -> tensor<f32> {
   %y = fuse.softmax %x : tensor<?x32000xbf16>

@@ -61,6 +61,20 @@ def test_nothing_to_do(hopper, empty):
     gradients.test_attention_with_nothing_to_do(hopper, empty)
 
 
+@cases("variant", ["plain", "causal"])
+def test_a_group_that_is_no_power_of_two(hopper, variant):
+    case = Attention(variant, dim=128, batch=1, heads=3, key_heads=1, queries=150, keys=200)
+    case.check(hopper, way=check_gradients)
+
+
+def test_row_of_the_lowest_finite_value(hopper):
+    regions.test_row_of_the_lowest_finite_value(hopper, check_gradients, bf16)
+
+
+def test_scores_far_from_zero(hopper):
+    regions.test_scores_far_from_zero(hopper, check_gradients, "causal", bf16, 1)
+
+
 def test_keys_past_the_length_do_not_overflow(hopper):
     regions.test_scores_far_from_zero(hopper, check_gradients, "plain", bf16, sign=-1)
 

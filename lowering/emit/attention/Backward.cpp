@@ -15,7 +15,8 @@
 // There are two rules. With seven matmuls, one kernel owns queries and gives
 // dQ, and another owns keys and gives dK and dV. Each recomputes the scores.
 // With five, the kernel that owns keys also adds its part of dQ to memory; see
-// QuerySums.h. Both give the same bits on every run.
+// QuerySums.h. Both give the same bits on every run. A plan may hold both, and
+// then chooses by the sizes of each launch.
 
 #include "lowering/emit/attention/Accumulator.h"
 #include "lowering/emit/attention/QuerySums.h"
@@ -38,7 +39,7 @@ public:
   static void append(TileBuilder &b, fuse::AttentionGradientOp op,
                      const AttentionProblem &problem, RowTerms &terms,
                      const Accumulators &accumulators, GradientLoop loop,
-                     const MainLoopTiles &tiles, StringRef launch);
+                     const MainLoopTiles &tiles, StringRef launch, Value runs);
 
 private:
   /// The order of the accumulators, of which absent ones are unused zeros.
@@ -88,13 +89,14 @@ Heads outputGradient(fuse::AttentionGradientOp op,
 void GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
                             const AttentionProblem &problem, RowTerms &terms,
                             const Accumulators &accumulators, GradientLoop loop,
-                            const MainLoopTiles &tiles, StringRef launch) {
+                            const MainLoopTiles &tiles, StringRef launch,
+                            Value runs) {
   std::string name = getKernelName(launch, loop.name);
   SmallVector<StringRef> gradients;
   std::optional<QuerySums> sums;
   if (loop.queries) {
     gradients.push_back("queries");
-    sums.emplace(b, problem, tiles.columns, launch);
+    sums.emplace(b, problem, tiles.columns, launch, runs);
   }
   if (loop.own)
     gradients.push_back(loop.rows == Query ? "queries" : "keys");
@@ -197,7 +199,9 @@ Values GradientKernel::walk(BlockIndex at, const Values &start,
 Value GradientKernel::recompute(Value rawScores, BlockIndex at,
                                 const Terms &row) {
   Scaled scores = mainLoop.scores(rawScores, at);
-  scores.tile = mainLoop.mask.hide(scores.tile, at, -INFINITY);
+  // Shifts that were read early would crowd the registers of the mask.
+  if (!querySums)
+    scores.tile = mainLoop.mask.hide(scores.tile, at, -INFINITY);
   Value zero = b.real(0, problem.scoreType), hasBase = row.hasBase;
   if (!problem.approximate)
     hasBase = b.boolean(true);
@@ -217,8 +221,10 @@ Value GradientKernel::recompute(Value rawScores, BlockIndex at,
   })[0];
   Value shift = row.shift ? row.shift : terms.shift(terms.locate(mainLoop, at));
   Value probabilities = exponential(b, scores, shift, problem.approximate);
+  if (querySums)
+    probabilities = mainLoop.mask.hide(probabilities, at, 0);
   // Past the last query, the terms are another sequence's, and may be NaN.
-  if (loop.rows == Key && problem.sequences.isPacked(Query))
+  else if (loop.rows == Key && problem.sequences.isPacked(Query))
     probabilities = mainLoop.mask.hideTail(probabilities, at, Query, 0);
   return probabilities;
 }
@@ -226,23 +232,23 @@ Value GradientKernel::recompute(Value rawScores, BlockIndex at,
 void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
                           function_ref<void()> meanwhile) {
   Terms row = ownTerms;
-  auto loadFlags = [&] {
-    if (loop.rows == Key && problem.approximate)
-      row.hasBase = terms.hasBase(terms.locate(mainLoop, at));
-  };
-  if (!querySums)
-    loadFlags();
+  auto locate = [&] { return terms.locate(mainLoop, at); };
+  if (loop.rows == Key && problem.approximate && !querySums)
+    row.hasBase = terms.hasBase(locate());
   Pair streamed = load(loop.rows == Query ? Key : Query, at);
-  Value rawScores = mainLoop.multiply(owned[0], streamed[0], at), incoming;
   // With five matmuls a barrier keeps the warpgroups in step. So one cannot
   // hide the other's latencies and exponentials, and its own matmuls must. A
-  // score region leaves no registers for an early dP.
-  if (querySums) {
-    if (problem.score.empty())
-      incoming = mainLoop.multiply(owned[1], streamed[1], at);
-    loadFlags();
-  }
-  meanwhile();
+  // read of shared memory would wait for those, so each term comes before them.
+  if (querySums)
+    row.shift = terms.shift(locate());
+  Value rawScores = mainLoop.multiply(owned[0], streamed[0], at), incoming;
+  // A score region leaves no registers for an early dP.
+  if (querySums && problem.score.empty())
+    incoming = mainLoop.multiply(owned[1], streamed[1], at);
+  if (querySums)
+    row.hasBase = terms.hasMark(row.shift);
+  else
+    meanwhile();
 
   Value probabilities = recompute(rawScores, at, row);
   RegionEvaluator adjoint = mainLoop.evaluator(at);
@@ -261,6 +267,8 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
   if (!incoming && loop.needsScoreGradient())
     incoming = mainLoop.multiply(owned[1], streamed[1], at);
 
+  if (querySums)
+    row.delta = terms.delta(locate());
   Value weights = mainLoop.weights(at);
   auto weigh = [&](Value tile) {
     return weights ? b.mul(tile, weights) : tile;
@@ -271,7 +279,7 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
                             mainLoop.loadPart(streamed[1], at));
   if (!incoming)
     return;
-  Value delta = row.delta ? row.delta : terms.delta(terms.locate(mainLoop, at));
+  Value delta = row.delta ? row.delta : terms.delta(locate());
   Value difference = b.sub(weigh(incoming), delta);
   addToCaptures(adjoint, difference, at);
   if (!loop.own)
@@ -297,8 +305,10 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
   }
   state[Own] = mainLoop.accumulate(state[Own], gradients,
                                    mainLoop.loadPart(streamed[0], at));
-  if (product)
-    querySums->add(mainLoop, product, at);
+  if (!product)
+    return;
+  meanwhile();
+  querySums->add(mainLoop, product, at);
 }
 
 void GradientKernel::addToCaptures(RegionEvaluator &adjoint, Value difference,
@@ -324,6 +334,16 @@ void GradientKernel::addToCaptures(RegionEvaluator &adjoint, Value difference,
   }
 }
 
+/// Larger sizes never make this false, so the workspace grows with them.
+Value repaysFiveMatmuls(TileBuilder &b, const AttentionProblem &problem) {
+  Value keys = b.i64(1);
+  for (Axis axis : {BatchAxis, HeadAxis, LengthAxis})
+    keys = b.mul(keys, b.extent(problem.key.view, axis));
+  return b.both(b.atMost(b.i64(fewestQueriesForFive),
+                         b.extent(problem.query.view, LengthAxis)),
+                b.atMost(b.i64(fewestKeysForFive), keys));
+}
+
 } // namespace
 
 SmallVector<GradientLoop>
@@ -344,7 +364,7 @@ tilefuse::listGradientLoops(fuse::AttentionGradientOp op,
                      {},
                      GradientLoop::Measure});
   if (keyLoop == KeyLoop::All) {
-    loops.push_back({"keys", Key, keys, values, captures, queries});
+    loops.push_back({fiveMatmulLoop, Key, keys, values, captures, queries});
     return loops;
   }
   if (queries || hasCaptures)
@@ -361,7 +381,8 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
                                      fuse::AttentionGradientOp op,
                                      const AttentionProblem &problem,
                                      const MainLoops &loops, StringRef name) {
-  RowTerms terms(b, op, problem, (name + "_terms").str());
+  RowTerms terms(b, op, problem, (name + "_terms").str(),
+                 loops.contains(fiveMatmulLoop));
   Accumulators accumulators;
   for (auto [target, result] : llvm::enumerate(op.getSums())) {
     if (!problem.view(result))
@@ -374,27 +395,48 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
     }
   }
 
-  SmallVector<tile::KernelOp> overlapping;
-  KeyLoop keyLoop = KeyLoop::Keys;
-  if (loops.contains("keys") && !loops.contains("values"))
-    keyLoop = loops.at("keys").schedule.fiveMatmuls == 1
-                  ? KeyLoop::All
-                  : KeyLoop::KeysAndValues;
-  for (const GradientLoop &loop : listGradientLoops(op, problem, keyLoop)) {
-    if (!loops.contains(loop.name))
-      return op.emitError("the schedule lacks the main loop ") << loop.name;
-    const MainLoopTiles &tiles = loops.at(loop.name);
-    GradientKernel::append(b, op, problem, terms, accumulators, loop, tiles,
-                           name);
-    auto kernel =
-        llvm::to_vector(b.getBlock()->getOps<tile::KernelOp>()).back();
-    // A dependent launch overlaps the main loops before it, so the small
-    // kernels that prepare it go ahead of those.
-    if (!tiles.schedule.dependentLaunch)
-      overlapping.clear();
-    for (tile::KernelOp earlier : overlapping)
-      earlier->moveBefore(kernel);
-    overlapping.push_back(kernel);
-  }
-  return success();
+  // The kernels of a rule get work tiles only if it `runs`, which may be null.
+  auto emitRule = [&](KeyLoop keyLoop, Value runs) -> LogicalResult {
+    auto listKernels = [&] {
+      return llvm::to_vector(b.getBlock()->getOps<tile::KernelOp>());
+    };
+    size_t before = listKernels().size();
+    SmallVector<tile::KernelOp> overlapping;
+    SmallVector<GradientLoop> ordered = listGradientLoops(op, problem, keyLoop);
+    if (loops.lookup("queries").schedule.dependentLaunch &&
+        keyLoop != KeyLoop::All)
+      std::rotate(ordered.begin(), ordered.begin() + 1, ordered.end());
+    for (const GradientLoop &loop : ordered) {
+      if (!loops.contains(loop.name))
+        return op.emitError("the schedule lacks the main loop ") << loop.name;
+      const MainLoopTiles &tiles = loops.at(loop.name);
+      GradientKernel::append(b, op, problem, terms, accumulators, loop, tiles,
+                             name, runs);
+      tile::KernelOp kernel = listKernels().back();
+      // A dependent launch overlaps the main loops before it, so the small
+      // kernels that prepare it go ahead of those.
+      if (!tiles.schedule.dependentLaunch)
+        overlapping.clear();
+      for (tile::KernelOp earlier : overlapping)
+        earlier->moveBefore(kernel);
+      overlapping.push_back(kernel);
+    }
+    for (auto [index, kernel] : llvm::enumerate(listKernels()))
+      if (runs && index >= before) {
+        TileBuilder ahead(kernel.getLoc(), kernel);
+        kernel.getWorkTilesMutable().set(
+            ahead.select(runs, kernel.getWorkTiles(), ahead.i64(0)));
+      }
+    return success();
+  };
+  KeyLoop seven = loops.contains("keys") && !loops.contains("values")
+                      ? KeyLoop::KeysAndValues
+                      : KeyLoop::Keys;
+  if (!loops.contains(fiveMatmulLoop))
+    return emitRule(seven, {});
+  if (!loops.contains("keys"))
+    return emitRule(KeyLoop::All, {});
+  Value isLarge = repaysFiveMatmuls(b, problem);
+  return success(succeeded(emitRule(seven, b.negate(isLarge))) &&
+                 succeeded(emitRule(KeyLoop::All, isLarge)));
 }

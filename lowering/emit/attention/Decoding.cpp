@@ -79,6 +79,13 @@ Value SplitKScheduler::chooseSplits() {
   if (problem.sequences.isPaged())
     busy = b.select(b.atMost(b.mul(whole, b.i64(2)), busy), held, busy);
   Value wanted = b.select(b.atMost(whole, held), busy, b.mul(held, b.i64(4)));
+  // Outputs so wide that one workgroup fills a multiprocessor cost more to
+  // merge than a last wave that is nearly full loses.
+  if (resident == 1) {
+    Value slots = b.mul(b.ceilDiv(whole, held), held);
+    wanted = b.select(b.atMost(b.mul(slots, b.i64(7)), b.mul(whole, b.i64(8))),
+                      whole, wanted);
+  }
   return b.apply<arith::DivSIOp>(wanted, whole);
 }
 

@@ -2,6 +2,8 @@
 
 #include "lowering/KernelPass.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
+
 using namespace mlir;
 using namespace tilefuse;
 
@@ -9,7 +11,6 @@ MainLoop::MainLoop(TileBuilder &builder, const AttentionProblem &problem,
                    TileScheduler &scheduler, StringRef name, StringRef summary)
     : b(builder), plan(builder.saveInsertionPoint()), problem(problem),
       tiles(scheduler.tiles), grid(scheduler.grid), ascends(scheduler.ascends),
-      interleavesHeads(scheduler.isOrdered()),
       mask(builder, problem.mask, problem.lowered, grid, name) {
   std::string description = summary.str();
   for (auto [region, text] : {std::pair{&problem.score, ", its score region"},
@@ -25,6 +26,11 @@ MainLoop::MainLoop(TileBuilder &builder, const AttentionProblem &problem,
   workTile = scheduler.locate(kernel.getWorkTile());
   if (workTile.exists)
     b.enter(workTile.exists);
+  if (scheduler.isOrdered())
+    headBits = b.sub(
+        b.i32(32),
+        math::CountLeadingZerosOp::create(
+            b, b.sub(b.max(workTile.headsPerKeyHead, b.i32(1)), b.i32(1))));
   if (problem.keyScale)
     keyScale = loadScale(problem.keyScale);
   if (!grid.isRagged)
@@ -206,16 +212,17 @@ void MainLoop::storeRows(Value column, Value view, ValueRange trailing) {
 
 Value MainLoop::countSteps() {
   Value blocks = b.convert(grid.blocks(grid.columns()), b.getI32Type());
-  return interleavesHeads ? b.mul(blocks, workTile.headsPerKeyHead) : blocks;
+  return headBits ? b.apply<arith::ShLIOp>(blocks, headBits) : blocks;
 }
 
 BlockIndex MainLoop::blockAt(BlockIndex at, Value step) {
   if (ascends)
     step = b.sub(b.sub(countSteps(), b.i32(1)), step);
-  if (interleavesHeads) {
-    Value heads = b.max(workTile.headsPerKeyHead, b.i32(1));
-    at.head = b.add(at.head, b.apply<arith::RemUIOp>(step, heads));
-    step = b.apply<arith::DivUIOp>(step, heads);
+  if (headBits) {
+    Value block = b.apply<arith::ShRSIOp>(step, headBits);
+    at.head =
+        b.add(at.head, b.sub(step, b.apply<arith::ShLIOp>(block, headBits)));
+    step = block;
   }
   at[grid.columns()] = workTile.splits
                            ? b.add(b.mul(step, workTile.splits), workTile.split)
@@ -224,10 +231,22 @@ BlockIndex MainLoop::blockAt(BlockIndex at, Value step) {
 }
 
 Value MainLoop::findBefore(BlockIndex at, Value limit) {
-  if (problem.mask.empty())
-    return b.sub(limit, b.i32(1));
-  return b.find(limit,
-                [&](Value step) { return mask.mayShow(blockAt(at, step)); });
+  auto spareHeads = [&](BlockIndex block) {
+    return b.sub(b.sub(block.head, at.head),
+                 b.sub(workTile.headsPerKeyHead, b.i32(1)));
+  };
+  if (problem.mask.empty()) {
+    Value step = b.sub(limit, b.i32(1));
+    return headBits
+               ? b.sub(step, b.max(spareHeads(blockAt(at, step)), b.i32(0)))
+               : step;
+  }
+  return b.find(limit, [&](Value step) {
+    BlockIndex block = blockAt(at, step);
+    Value shows = mask.mayShow(block);
+    return headBits ? b.both(shows, b.atMost(spareHeads(block), b.i32(0)))
+                    : shows;
+  });
 }
 
 Value MainLoop::findLast(BlockIndex at) {
@@ -249,27 +268,16 @@ Value MainLoop::findPreviousOwner(BlockIndex at) {
 
 Values MainLoop::walk(BlockIndex at, Value last, const Values &start,
                       Body body) {
-  // Telling head from block takes a division, which must not delay the first
-  // matmul. So the iteration before does it.
-  auto pack = [&](Value step) -> Values {
-    if (!interleavesHeads)
-      return {step};
-    BlockIndex block = blockAt(at, step);
-    return {step, block.head, block.query};
-  };
   Values carried = start;
-  carried.append(pack(last));
+  carried.push_back(last);
   auto visit = [&](OpBuilder &inner, Location, ValueRange arguments) {
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPointToEnd(inner.getBlock());
-    Values state(arguments.take_front(start.size())), next;
-    ValueRange own = arguments.drop_front(start.size());
-    body(state,
-         interleavesHeads ? BlockIndex{at.batch, own[1], own[2], at.key}
-                          : blockAt(at, own[0]),
-         [&] { next = pack(findBefore(at, own[0])); });
-    state.append(next);
-    scf::ConditionOp::create(b, b.atMost(b.i32(0), next[0]), state);
+    Values state(arguments.drop_back());
+    Value step = arguments.back(), next;
+    body(state, blockAt(at, step), [&] { next = findBefore(at, step); });
+    state.push_back(next);
+    scf::ConditionOp::create(b, b.atMost(b.i32(0), next), state);
   };
   auto repeat = [](OpBuilder &inner, Location loc, ValueRange arguments) {
     scf::YieldOp::create(inner, loc, arguments);

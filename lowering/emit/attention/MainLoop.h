@@ -61,7 +61,7 @@ public:
   /// or -1.
   mlir::Value findPreviousOwner(BlockIndex at);
   /// One iteration, on the loop-carried state and a block. It calls `meanwhile`
-  /// once its first matmul is issued, to hide the search for the next block.
+  /// while a matmul runs, to hide the search for the next block.
   using Body = llvm::function_ref<void(Values &state, BlockIndex at,
                                        llvm::function_ref<void()> meanwhile)>;
   /// Visits `last`, which exists, and the visible blocks before it.
@@ -98,7 +98,10 @@ private:
   const AttentionProblem &problem;
   MainLoopTiles tiles;
   BlockGrid grid;
-  bool ascends, interleavesHeads;
+  bool ascends;
+  /// If the query heads of a group take turns, a step has the head in so many
+  /// low bits, since a division would delay the matmuls. Null otherwise.
+  mlir::Value headBits;
   tile::KernelOp kernel;
   mlir::Value keyScale;
 

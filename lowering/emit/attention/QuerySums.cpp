@@ -9,17 +9,17 @@ static constexpr int64_t slice = tile::SharedType::sliceColumns;
 static constexpr int64_t smallKernelWarps = 8;
 
 QuerySums::QuerySums(TileBuilder &builder, const AttentionProblem &problem,
-                     int64_t rows, StringRef launch)
+                     int64_t rows, StringRef launch, Value runs)
     : b(builder), problem(problem), rows(rows), launch(launch),
       batch(b.extent(problem.query.view, BatchAxis)),
       heads(b.extent(problem.query.view, HeadAxis)) {
   const Sequences &sequences = problem.sequences;
   if (sequences.isRagged())
     offsets.emplace(b, sequences);
-  slots = sequences.isPacked(Query)
-              ? sequences.countSlots(b, Query, rows)
-              : b.ceilDiv(sequences.longest(b, Query), b.i64(rows));
+  slots = sequences.countSlots(b, Query, rows);
   blocks = b.mul(b.mul(batch, heads), slots);
+  if (runs)
+    blocks = b.select(runs, blocks, b.i64(0));
   auto allocate = [&](ArrayRef<int64_t> shape, Type element,
                       ArrayRef<int64_t> strides, int64_t alignment) {
     Values extents = llvm::map_to_vector(shape, [&](int64_t extent) {
@@ -70,9 +70,9 @@ Value QuerySums::multiply(Value scoreGradients, Value keys) {
 void QuerySums::add(MainLoop &mainLoop, Value product, BlockIndex at) {
   const Sequence &sequence = mainLoop.workTile.sequence;
   auto widen = [&](Value index) { return b.convert(index, b.getI64Type()); };
-  Value slot = at.query, one = b.i32(1);
-  if (problem.sequences.isPacked(Query))
-    slot = b.add(slot, problem.sequences.firstSlot(b, sequence, Query, rows));
+  Value slot = b.add(at.query,
+                     problem.sequences.firstSlot(b, sequence, Query, rows)),
+        one = b.i32(1);
   Value head =
       b.add(b.mul(widen(sequence.queries.batch), heads), widen(at.head));
   Value block = b.add(b.mul(head, slots), widen(slot));

@@ -15,8 +15,9 @@ namespace tilefuse {
 class QuerySums {
 public:
   /// Appends the kernel that clears the semaphores. A block has `rows` queries.
+  /// Unless `runs` is null or true, the sums take no workspace.
   QuerySums(TileBuilder &builder, const AttentionProblem &problem, int64_t rows,
-            llvm::StringRef launch);
+            llvm::StringRef launch, mlir::Value runs);
 
   /// In the main loop: dS K for one block, from the transpose of dS.
   mlir::Value multiply(mlir::Value scoreGradients, mlir::Value keys);

@@ -8,16 +8,20 @@ using namespace tilefuse;
 /// The queries of one work tile, which share a flag.
 static constexpr int64_t groupSize = 32;
 
+static Value getBits(TileBuilder &b, Value tile) {
+  return arith::BitcastOp::create(
+      b, cast<RankedTensorType>(tile.getType()).clone(b.getI32Type()), tile);
+}
+
 RowTerms::RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
-                   const AttentionProblem &problem, StringRef name)
-    : b(builder), problem(problem),
+                   const AttentionProblem &problem, StringRef name,
+                   bool marksShifts)
+    : b(builder), problem(problem), marksShifts(marksShifts),
       statistics(problem.view(op.getStatistics())) {
   Value batch = b.extent(problem.query.view, BatchAxis);
   Value heads = b.extent(problem.query.view, HeadAxis);
   const Sequences &sequences = problem.sequences;
-  Value groups = sequences.isPacked(Query)
-                     ? sequences.countSlots(b, Query, groupSize)
-                     : b.ceilDiv(sequences.longest(b, Query), b.i64(groupSize));
+  Value groups = sequences.countSlots(b, Query, groupSize);
   constexpr int64_t any = ShapedType::kDynamic;
   terms = tile::WorkspaceOp::create(
       b,
@@ -92,12 +96,16 @@ void RowTerms::fill(fuse::AttentionGradientOp op, const Runs &runs,
     deltas = load(problem.view(op.getDelta()), runs, first, 0);
   }
 
+  Value flagged = b.convert(b.negate(b.equal(bases, zero)), b.getI32Type());
+  if (marksShifts)
+    shifts = arith::BitcastOp::create(
+        b, shifts.getType(),
+        b.either(b.both(getBits(b, shifts), b.i32(~1)), flagged));
   for (auto [term, column] : llvm::enumerate(Values{shifts, deltas, bases}))
     tile::StoreOp::create(
         b, column, terms,
         Values{batch, head, b.i32(static_cast<int64_t>(term)), target},
         ArrayRef<int64_t>{-1, -1, -1, 0}, Value());
-  Value flagged = b.convert(b.negate(b.equal(bases, zero)), b.getI32Type());
   flagged = b.convert(b.reduce(tile::ReduceKind::Max, flagged, {1, 1}),
                       b.getI1Type());
   Value group = b.apply<arith::DivUIOp>(target, b.i32(groupSize));
@@ -147,4 +155,10 @@ Value RowTerms::hasBase(const Runs &runs) {
                             ArrayRef<int64_t>{-1, -1, -1}, Value()));
   }
   return any;
+}
+
+Value RowTerms::hasMark(Value shifts) {
+  Value one = b.i32(1);
+  return tile::AnyOp::create(b, b.getI1Type(),
+                             b.equal(b.both(getBits(b, shifts), one), one));
 }

@@ -16,9 +16,12 @@ namespace tilefuse {
 
 class RowTerms {
 public:
-  /// Appends the kernel to the plan.
+  /// Appends the kernel to the plan. With `marksShifts`, the last bit of a
+  /// shift says whether its row has a base. That is within the shift's own
+  /// rounding.
   RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
-           const AttentionProblem &problem, llvm::StringRef name);
+           const AttentionProblem &problem, llvm::StringRef name,
+           bool marksShifts);
 
   /// Where the terms of a block's queries are, for the functions below.
   Runs locate(MainLoop &mainLoop, BlockIndex at);
@@ -29,6 +32,8 @@ public:
 
   /// Whether some query's base may not be zero, as a scalar.
   mlir::Value hasBase(const Runs &runs);
+  /// The same from marked shifts, with no load.
+  mlir::Value hasMark(mlir::Value shifts);
 
 private:
   enum Term : uint8_t { ShiftTerm, DeltaTerm, BaseTerm, TermCount };
@@ -43,6 +48,7 @@ private:
 
   TileBuilder &b;
   const AttentionProblem &problem;
+  bool marksShifts;
   mlir::Value statistics;
   /// [batch, heads, terms, queries], and [batch, heads, groups].
   mlir::Value terms, flags;

@@ -14,6 +14,14 @@ using MainLoops = llvm::StringMap<MainLoopTiles>;
 /// The forward pass has one of these, or both.
 constexpr llvm::StringLiteral forwardLoop = "forward", decodeLoop = "decode";
 
+/// The backward pass's one main loop with five matmuls. Its work tiles must be
+/// long, to repay the pass over dQ's sums and the lack of a persistent kernel.
+/// And the keys of all batches and heads must give enough of them to fill a
+/// chip, which with seven the loop over queries helps to do.
+constexpr llvm::StringLiteral fiveMatmulLoop = "all";
+constexpr int64_t fewestQueriesForFive = 2048,
+                  fewestKeysForFive = int64_t{300} * 128;
+
 std::string getKernelName(llvm::StringRef launch, llvm::StringRef loop);
 
 mlir::LogicalResult emitForward(TileBuilder &b, fuse::AttentionOp op,
@@ -37,7 +45,8 @@ struct GradientLoop {
 /// What the main loop over keys gives. Each other gradient has its own loop.
 enum class KeyLoop : uint8_t { Keys, KeysAndValues, All };
 
-/// In launch order.
+/// In launch order, but that over queries goes last if it is a dependent
+/// launch.
 llvm::SmallVector<GradientLoop>
 listGradientLoops(fuse::AttentionGradientOp op, const AttentionProblem &problem,
                   KeyLoop keyLoop);

@@ -51,12 +51,15 @@ static Value slotAt(TileBuilder &b, Value start, Value index, int64_t size) {
 }
 
 Value Sequences::countSlots(TileBuilder &b, Position axis, int64_t size) const {
+  if (!isPacked(axis))
+    return b.ceilDiv(longest(b, axis), b.i64(size));
   return slotAt(b, longest(b, axis), b.add(count(b), b.i64(1)), size);
 }
 
 Value Sequences::firstSlot(TileBuilder &b, const Sequence &sequence,
                            Position axis, int64_t size) const {
-  return slotAt(b, sequence[axis].start, sequence.index, size);
+  return isPacked(axis) ? slotAt(b, sequence[axis].start, sequence.index, size)
+                        : b.i32(0);
 }
 
 /// The read for sequence -1 lies outside, and gives zero.

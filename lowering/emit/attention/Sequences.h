@@ -59,8 +59,8 @@ public:
   mlir::Value count(TileBuilder &b) const;
   /// The most tokens that a sequence can have.
   mlir::Value longest(TileBuilder &b, Position axis) const;
-  /// Blocks of `size` tokens that start anew in each packed sequence have
-  /// numbers, their slots, below this. Some slots hold no token.
+  /// Blocks of `size` tokens that start anew in each sequence have numbers,
+  /// their slots, below this. If packed, some slots hold no token.
   mlir::Value countSlots(TileBuilder &b, Position axis, int64_t size) const;
 
   /// False for the two sequences of spare rows.

@@ -132,6 +132,13 @@ void BlockScheduler::divideIntoL2Groups() {
     if (ownsQueries)
       l2GroupHeads =
           b.mul(l2GroupHeads, sharingHeads ? sharingHeads : b.max(group, one));
+    // With GQA, a head's keys have few and long work tiles. Under a causal mask
+    // the longest is twice the mean, so it takes two waves to end with it.
+    else if (dies == 1 && !problem.sequences.isPacked(Key))
+      l2GroupHeads =
+          b.max(l2GroupHeads,
+                b.ceilDiv(b.mul(tile::ProcessorsOp::create(b), b.i64(2)),
+                          b.max(blocks, one)));
   }
   l2Groups = b.max(b.ceilDiv(allHeads, l2GroupHeads), one);
   missingHeads = b.i64(0);

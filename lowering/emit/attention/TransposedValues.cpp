@@ -21,9 +21,7 @@ TransposedValues::TransposedValues(TileBuilder &builder,
   const Sequences &sequences = problem.sequences;
   Value batch = b.extent(problem.value.view, BatchAxis);
   Value heads = b.extent(problem.value.view, HeadAxis);
-  Value slots = sequences.isPacked(Key)
-                    ? sequences.countSlots(b, Key, keys)
-                    : b.ceilDiv(sequences.longest(b, Key), b.i64(keys));
+  Value slots = sequences.countSlots(b, Key, keys);
   constexpr int64_t any = ShapedType::kDynamic;
   int64_t dimension = problem.value.dimension();
   buffer = tile::WorkspaceOp::create(
@@ -87,10 +85,8 @@ void TransposedValues::fill(Value batch, Value head, Value slot) {
 
 Value TransposedValues::accumulate(Value sum, Value weights,
                                    const WorkTile &work, BlockIndex at) {
-  Value slot = at.key;
-  if (problem.sequences.isPacked(Key))
-    slot =
-        b.add(slot, problem.sequences.firstSlot(b, work.sequence, Key, keys));
+  Value slot =
+      b.add(at.key, problem.sequences.firstSlot(b, work.sequence, Key, keys));
   Type element = problem.value.type().getElementType();
   Value values = tile::LoadOp::create(
       b,

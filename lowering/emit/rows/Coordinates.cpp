@@ -1,6 +1,7 @@
 #include "lowering/emit/rows/Coordinates.h"
 
 #include "lowering/Fault.h"
+#include "lowering/gpu/Buffers.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -291,6 +292,28 @@ Value Coordinates::load(const Node &node) {
   if (node.isOverwritten)
     load->setAttr(tile::overwrittenAttributeName, builder->getUnitAttr());
   return load;
+}
+
+void Coordinates::prefetch(ArrayRef<Node *> loads) {
+  for (const Node *load : loads) {
+    if (shape.size() != 2 || !load->tables.empty() ||
+        !grid->columns.variesByRow(*load) ||
+        !llvm::all_of(load->axes,
+                      [&](const Atom *axis) { return isPlaced(axis); }))
+      continue;
+    Access access = prepare(plan->getBuffer(load->value),
+                            plan->getShape(load->value), load->position);
+    auto view = cast<tile::ViewType>(access.view.getType());
+    int64_t chunk = chunkBytes / view.getElementBytes();
+    if (!access.shape.empty() && view.hasAlignedRows() &&
+        access.along.back() == 1 && llvm::count(access.along, 1) == 1 &&
+        llvm::none_of(ValueRange(access.coordinates).getTypes(),
+                      llvm::IsaPred<TensorType>) &&
+        tile::knownDivisor(access.coordinates.back()) % chunk == 0)
+      tile::PrefetchOp::create(*builder, access.view, access.coordinates,
+                               access.along, access.shape.front(),
+                               shape.back());
+  }
 }
 
 void Coordinates::write(const Access &access, Value value, Value mask) {

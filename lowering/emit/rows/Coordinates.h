@@ -57,6 +57,9 @@ public:
   mlir::Value isAt(const Index &index, mlir::Value value);
 
   mlir::Value load(const Node &node);
+  /// Brings the tile of each load that differs from row to row into the
+  /// L2 cache, if its rows are runs of aligned bytes.
+  void prefetch(llvm::ArrayRef<Node *> loads);
   void store(const Node &node, mlir::Value value);
   void storePartial(const Node &partial, mlir::Value value);
 

@@ -108,6 +108,21 @@ static void emitRange(TileBuilder &builder, Value &workTile, Value count,
   workTile = builder.sub(workTile, count);
 }
 
+/// Work tiles start in order. So each fetches the rows of one that starts about
+/// when it ends, and memory stays busy while all reduce.
+static void prefetchLaterRows(TileBuilder &builder, KernelPlan &plan,
+                              const Group &group, const Grid &grid,
+                              const tile::Schedule &schedule, Value workTile) {
+  if (schedule.prefetch.value_or(0) == 0)
+    return;
+  Size distance = (plan.defineSize(tile::ProcessorsOp::create(plan.builder)) *
+                   *schedule.prefetch)
+                      .ceilDiv(*schedule.cluster);
+  Coordinates(builder, plan, grid,
+              builder.add(workTile, plan.getSize(distance)))
+      .prefetch(group.getNodes(Node::Kind::Load));
+}
+
 LogicalResult fusion::emitRowKernel(const Launch &launch, KernelPlan &plan) {
   std::vector<RowSchedule> schedules;
   for (const Kernel *kernel : launch) {
@@ -160,6 +175,9 @@ LogicalResult fusion::emitRowKernel(const Launch &launch, KernelPlan &plan) {
       if (!chip.isCpu())
         early = chooseEarlyLoads(group, grids[index].columns,
                                  schedules[index].threadElements);
+      if (!grids[index].columns.storesPartials)
+        prefetchLaterRows(builder, plan, group, grids[index],
+                          schedules[index].schedule, own);
       RowEmitter(group, builder, plan,
                  Coordinates(builder, plan, grids[index], own), early)
           .emit(schedules[index]);

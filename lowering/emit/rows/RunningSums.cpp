@@ -79,18 +79,24 @@ void RowEmitter::emitRunningSums(const RowSchedule &schedule) {
 
   Value end = coordinates.getValue(grid.summedBlocks);
   Value step = coordinates.getValue(grid.parts);
-  ValueRange results =
-      repeat(coordinates.getPart(), end, step, carried,
-             [&](Value block, ValueRange arguments) {
-               // Loads return in order, so the cached ones go first.
-               emitInOrder(shared);
-               Values next = loadAhead(ahead, builder.add(block, step));
-               for (auto [load, tile] : llvm::zip(ahead, arguments))
-                 values[load] = tile;
-               Value mask = coordinates.placeSummedRows(block);
-               next.append(sumRows(partials,
-                                   arguments.take_back(partials.size()), mask));
-               return next;
-             });
+  ValueRange results = repeat(
+      coordinates.getPart(), end, step, carried,
+      [&](Value block, ValueRange arguments) {
+        // Loads return in order, so the cached ones go first.
+        emitInOrder(shared);
+        Values next = loadAhead(ahead, builder.add(block, step));
+        if (int64_t more = schedule.schedule.prefetch.value_or(0)) {
+          Value tiles = builder.i64(schedule.prefetches + more);
+          Coordinates later = coordinates;
+          later.placeSummedRows(builder.add(block, builder.mul(step, tiles)));
+          later.prefetch(group.getNodes(Node::Kind::Load));
+        }
+        for (auto [load, tile] : llvm::zip(ahead, arguments))
+          values[load] = tile;
+        Value mask = coordinates.placeSummedRows(block);
+        next.append(
+            sumRows(partials, arguments.take_back(partials.size()), mask));
+        return next;
+      });
   storePartials(partials, results.take_back(partials.size()));
 }

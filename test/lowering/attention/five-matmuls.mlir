@@ -3,19 +3,22 @@
 // dP starts under the exponentials, and dQ leaves under the matmul for dK.
 // RUN: sed 's/DIMENSION/128/; s/FIELDS//' %s | %{compile} --emit tile | FileCheck %s
 // CHECK: tile.kernel "f_backward_k0_clear"
-// CHECK: tile.kernel "f_backward_k0_keys"
+// CHECK: tile.kernel "f_backward_k0_all"
 // CHECK: tile.ticket
 // CHECK: } consumer {
+// CHECK: tile.ping_pong_arrive
+// CHECK: tile.shared_load
 // CHECK: %[[S:.*]] = tile.matmul_start %[[K:[0-9]+]], %[[Q:[0-9]+]] transposed
 // CHECK-NEXT: %[[DP:.*]] = tile.matmul_start %{{[0-9]+}}, %[[DO:[0-9]+]] transposed
 // CHECK: tile.matmul_wait %[[S]]
 // CHECK: math.exp2
 // CHECK: %[[DV:.*]] = tile.matmul_start %{{[0-9]+}}, %[[DO]] plus
 // CHECK: tile.matmul_wait %[[DP]]
-// CHECK: %[[STAGED:.*]] = tile.stage %[[DS:[0-9]+]]
+// CHECK: tile.ping_pong_wait
+// CHECK-NEXT: %[[STAGED:.*]] = tile.stage %[[DS:[0-9]+]] {{.*}}is_free
 // CHECK-NEXT: %[[DQ:.*]] = tile.matmul_start %[[STAGED]] transposed, %[[K]]
 // CHECK-NEXT: %[[DK:.*]] = tile.matmul_start %[[DS]], %[[Q]] plus
-// CHECK-NEXT: tile.matmul_wait %[[DQ]]
+// CHECK: tile.matmul_wait %[[DQ]]
 // CHECK-NEXT: tile.matmul_wait %[[DV]]
 // CHECK-NEXT: tile.consumer_release %[[DO]]
 // CHECK-NEXT: tile.send
@@ -32,6 +35,21 @@
 
 // RUN: sed 's/DIMENSION/64/; s/FIELDS/, columns = 96/' %s | not %{compile} --emit tile 2>&1 | FileCheck %s --check-prefix=COLUMNS
 // COLUMNS: the schedule needs 64 or 128 columns for five matmuls
+
+// With no schedule, the sizes decide: here, if they are known, and else at launch.
+// DEFINE: %{kernels} = sed 's/attributes.*{$/{/' | %{compile} --emit tile | grep 'tile.kernel' | FileCheck %s --check-prefixes
+// RUN: sed 's/DIMENSION/128/' %s | %{kernels} ANY,SEVEN,FIVE
+// RUN: sed 's/?x?x?xDIMENSION/4x8x2048x128/' %s | %{kernels} ANY,FIVE
+// RUN: sed 's/?x?x?xDIMENSION/?x?x1024x128/' %s | %{kernels} ANY,SEVEN
+// RUN: sed 's/?x?x?xDIMENSION/1x8x2048x128/' %s | %{kernels} ANY,SEVEN
+// RUN: sed 's/DIMENSION/64/' %s | %{kernels} ANY,SEVEN
+// ANY: _terms"
+// SEVEN-NEXT: _queries"
+// SEVEN-NEXT: _keys"
+// FIVE-NEXT: _clear"
+// FIVE-NEXT: _all"
+// FIVE-NEXT: _round"
+// ANY-NOT: tile.kernel
 
 !heads = tensor<?x?x?xDIMENSIONxbf16>
 func.func @f(%q: !heads, %k: !heads, %v: !heads) -> !heads

@@ -7,7 +7,7 @@
 
 module attributes {tile.target = "sm_90a"} {
 
-// CHECK: %[[PIPELINE:.*]] = tile.pipeline {outbound} : !tile.pipeline<1 of <64, 128, f32, sliced>>
+// CHECK: %[[PIPELINE:.*]] = tile.pipeline {outbound} : !tile.pipeline<2 of <64, 128, f32, sliced>>
 // CHECK: tile.send %arg1 to %[[PIPELINE]]
 // CHECK-NEXT: tile.bulk_reduce %[[PIPELINE]] to %arg2, %arg3
 

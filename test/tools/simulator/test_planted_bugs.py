@@ -200,7 +200,7 @@ FIVE_MATMULS = Graph(
     ATTENTION.source.replace(
         "-> !heads {", "-> !heads attributes {tile.schedule = #tile.schedule<five_matmuls = 1>} {"
     ),
-    ("--grad", "--shape", "q=1x1x70x128", "--shape", "k=1x1x900x128"),
+    ("--grad", "--shape", "q=1x1x200x128", "--shape", "k=1x1x900x128"),
 )
 UNORDERED = "race on global memory at byte .*: nothing orders this bulk write after the one by"
 POLL = r'(%[\w.]+) = (call i32 asm sideeffect "ld\.acquire.*)'

@@ -176,10 +176,24 @@ bool decodeCopy(StringRef name, CallInst &call, Decoder &decoder) {
       });
 }
 
+/// Inputs are the address and the bytes, which must lie in a tensor.
+static bool checkPrefetch(Wave &wave, unsigned lane, Operands operands) {
+  constexpr uint32_t chunk = 16;
+  const uint64_t first = operands.input<uint64_t>(0)[lane];
+  const uint32_t bytes = operands.input(1)[lane];
+  if (bytes == 0 || bytes % chunk)
+    return wave.fail(lane, formatv("a prefetch cannot take {0} bytes", bytes));
+  return wave.findGlobal(lane, first, chunk, chunk, false) &&
+         wave.findGlobal(lane, first + bytes - chunk, chunk, chunk, false);
+}
+
 bool decodeBulkCopy(Statement &statement) {
   Decoder &decoder = statement.decoder;
   if (statement.is("prefetch.tensormap"))
     return true;
+  if (statement.is("cp.async.bulk.prefetch.L2.global"))
+    return actByLane(statement, {statement.readOne(0), statement.readOne(1)},
+                     checkPrefetch);
   if (statement.is("cp.async.bulk.commit_group"))
     return emitCommit(decoder, Actor::BulkCopies);
   if (statement.is("cp.async.bulk.wait_group"))

@@ -55,6 +55,8 @@ std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
       steps.push_back({{"overlap", overlap}});
     for (int64_t depth : {32, 128})
       steps.push_back({{"depth", depth}});
+    for (int64_t prefetch : {0, 1, 2})
+      steps.push_back({{"prefetch", prefetch}});
   }
   for (const char *field : {"stages", "held", "resident"})
     vary(field, count);

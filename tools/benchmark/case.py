@@ -18,8 +18,8 @@ DROPOUT = 0.1
 COPY = "copy"
 # tilefuse itself, in PyTorch's deterministic mode.
 DETERMINISTIC = "deterministic"
-# These go through torch.compile, which takes seconds for each case.
-COMPILED_PEERS = ("compile", "flex")
+# These take seconds to compile for each case.
+COMPILED_PEERS = ("compile", "flex", "flash4", "quack", "liger")
 
 
 @dataclass(frozen=True)

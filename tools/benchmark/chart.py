@@ -21,6 +21,8 @@ PEER_NAMES = {
     "eager": "eager PyTorch",
     "flash2": "FlashAttention-2",
     "flex": "FlexAttention",
+    "matmul": "a matmul of as many operations",
+    "widened": "itself in bf16",
 }
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#57606a"
 STYLE = {

@@ -87,26 +87,11 @@ class Latent(GraphCase):
 
 @dataclass(frozen=True)
 class Fp8Attention(Attention):
-    # How many of the two matmuls run in fp8.
-    matmuls: int = 0
-
-    @property
-    def name(self) -> str:
-        return f"{super().name}, {self.matmuls} in fp8"
-
-    @property
-    def tolerance(self) -> float:
-        """The second matmul rounds the probabilities to e4m3's four bits."""
-        return 2**-4 if self.matmuls == 2 else super().tolerance
-
     @property
     def peers(self) -> Sequence[str]:
         return (WIDENED,)
 
     def source(self, attributes: str) -> str:
-        attributes = attributes or "attributes {tile.schedule = #tile.schedule<>}"
-        fields = f"fp8_matmuls = {self.matmuls}" + ", " * ("<>" not in attributes)
-        attributes = attributes.replace("<", f"<{fields}")
         return f"""
             !heads = tensor<?x?x?x{self.shape[3]}xf8E4M3FN>
             !output = tensor<?x?x?x{self.shape[3]}x{self.element}>
@@ -136,7 +121,4 @@ def inference_cases(device: str, backward: bool) -> Iterator[Case]:
         for shape in LATENT_SHAPES[device]:
             yield Latent("latent-decoding", device, torch.bfloat16, False, *shape, heads)
     for sizes in FP8_SHAPES[device]:
-        for matmuls in range(3 if device == "cuda" else 1):
-            yield Fp8Attention(
-                "fp8-attention", device, torch.bfloat16, False, sizes, NONE, 1, matmuls
-            )
+        yield Fp8Attention("fp8-attention", device, torch.bfloat16, False, sizes, NONE)

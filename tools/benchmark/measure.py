@@ -103,7 +103,7 @@ def fill_cache(cases: Sequence[Case], settings: Settings) -> None:
 
 
 def fill_peer_cache(case: Case, settings: Settings) -> None:
-    """Leaves torch.compile's kernels in its own disk cache."""
+    """Leaves the peers' kernels in their own disk caches."""
     for name in settings.peers_of(case):
         if name in COMPILED_PEERS:
             with contextlib.suppress(Exception):

@@ -34,13 +34,14 @@ def _group_norm_and_silu(x: Tensor) -> Tensor:
     return functional.silu(functional.group_norm(x, 32))
 
 
-SHAPES: dict[Callable[..., Tensor], tuple[int, ...]] = {
-    _swiglu: (8192, 14336),
-    _swiglu_of_halves: (8192, 11264),
-    _softmax: (2048, 131072),
-    _cross_entropy: (8192, 32000),
-    _group_norm_and_silu: (16, 320, 64, 64),
-}
+SHAPES: list[tuple[Callable[..., Tensor], tuple[int, ...]]] = [
+    (_swiglu, (8192, 14336)),
+    (_swiglu_of_halves, (8192, 11264)),
+    (_softmax, (2048, 131072)),
+    (_cross_entropy, (8192, 32000)),
+    (_cross_entropy, (2048, 128256)),
+    (_group_norm_and_silu, (16, 320, 64, 64)),
+]
 HAND_WRITTEN: dict[Callable[..., Tensor], str] = {
     _swiglu: optional.LIGER,
     _softmax: optional.QUACK,
@@ -112,6 +113,6 @@ class Rows(Case):
 
 
 def row_cases(device: str, backward: bool) -> Iterator[Case]:
-    for formula, (rows, *rest) in SHAPES.items():
+    for formula, (rows, *rest) in SHAPES:
         shape = (_HOST_ROWS if device == "cpu" else rows, *rest)
         yield Rows("rows", device, torch.bfloat16, backward, formula, shape)

@@ -76,7 +76,8 @@ class Supervisor:
     def run(self) -> Iterator[Measured]:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as peer_cache:
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = peer_cache
-            # Its pool of compiling processes would outlive a worker that is killed.
+            os.environ["FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED"] = "1"
+            # Inductor's pool of compiling processes would outlive a worker that is killed.
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
             _compile_ahead(self.pending, self.settings)
             # torch.compile chose these on a crowded GPU. It must choose again on a quiet one.

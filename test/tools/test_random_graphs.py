@@ -38,6 +38,8 @@ def worker():
         pytest.param("--device=cuda" if torch.version.cuda else "--device=rocm", marks=GPU),
     ],
 )
+# Forty graphs in turn, each with a limit of its own.
+@pytest.mark.timeout(300)
 def test_sample(where, first):
     command = [sys.executable, "-m", "tools.random_graphs", "--count=40", f"--first={first}"]
     done = subprocess.run([*command, "--jobs=1", where], cwd=ROOT, capture_output=True, text=True)

@@ -162,8 +162,13 @@ static SummingThreads fillMultiprocessor(const RowThreads &row,
     return countSummingThreads(row, work, chip, loadsAhead, isOneRow) /
            row.threads;
   };
+  // Loading ahead is worth the few spills of the largest cluster.
+  RowThreads alone = row;
+  alone.part = {product_of(row.pad()) / row.cluster};
+  alone.cluster = 1;
   chosen.loadsAhead = overrides.overlap.value_or(
-      countRows(/*loadsAhead=*/true, /*isOneRow=*/true) > 0);
+      countSummingThreads(alone, work, chip, /*loadsAhead=*/true,
+                          /*isOneRow=*/true) >= row.threads);
   int64_t fewest = row.countRowsOfWarps(chip);
   int64_t &resident = chosen.resident, &across = chosen.across;
   resident =

@@ -97,18 +97,24 @@ def test_row_region_becomes_one_call(name, device):
     assert compiled.fused() == ({kind: 1} if device == "cpu" or kind != "gate" else {})
 
 
-@pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_cross_entropy_takes_its_cast(reduction, device):
+@pytest.mark.parametrize(
+    ("reduction", "returns_logits"), [("mean", False), ("none", False), ("mean", True)]
+)
+def test_cross_entropy_takes_its_cast(reduction, returns_logits, device):
     def function(x, weight, targets):
         logits = x @ weight
         flat = logits.float().view(-1, 40)
-        return F.cross_entropy(flat, targets, ignore_index=7, reduction=reduction), logits
+        loss = F.cross_entropy(flat, targets, ignore_index=7, reduction=reduction)
+        return (loss, logits) if returns_logits else loss
 
     tensors = draw(device, ROWS, (32, 40), dtype=torch.bfloat16)
     targets, compiled = torch.arange(15, device=device), Compiled(function, "aot_eager")
     results = (with_gradients(it(*tensors, targets), tensors) for it in (compiled, function))
     assert_near(*results)
-    assert (compiled.fused(), compiled.left_ops()) == ({"loss": 1}, {"matmul"})
+    if returns_logits and device != "cpu":
+        assert compiled.fused() == {}
+    else:
+        assert (compiled.fused(), compiled.left_ops()) == ({"loss": 1}, {"matmul"})
 
 
 def test_a_region_takes_only_its_part_of_a_packed_tensor(device):

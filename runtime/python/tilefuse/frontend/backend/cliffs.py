@@ -9,7 +9,7 @@ from ..heads import LARGEST_HEAD
 from .effects import example, tensors_in
 from .region import Left, Region
 from .rows import NORMS
-from .shadow import REDUCTIONS, Shadow, hint, op_name, value
+from .shadow import REDUCTIONS, Shadow, count_elements, hint, op_name, value
 from .terms import Term
 
 _LARGEST_TUNED_HEAD = 256
@@ -43,6 +43,12 @@ def check_builtin(device: torch.device, keys: Any, score: Term) -> None:
         raise Left("PyTorch is faster for short sequences with a dense bias")
 
 
+def _shares_logits(shadow: Shadow, region: Region) -> bool:
+    read = {shadow.owner(x) for member in region.members for x in member.all_input_nodes}
+    logits = max(read - region.members, key=count_elements)
+    return example(logits).requires_grad and not set(shadow.readers(logits)) <= region.members
+
+
 def check_rows(shadow: Shadow, region: Region) -> Region:
     results = tensors_in([example(node) for node in region.results])
     if results[0].is_cpu:
@@ -51,6 +57,8 @@ def check_rows(shadow: Shadow, region: Region) -> Region:
         raise Left("f64 is slow on a GPU")
     if region.kind in ("gate", "dropout") and any(result.requires_grad for result in results):
         raise Left("without a norm, Inductor is as fast in training on a GPU")
+    if region.kind == "loss" and _shares_logits(shadow, region):
+        raise Left("its logits have another gradient, which Inductor adds in the same pass")
     widest = _WIDEST_LOGITS if region.kind == "loss" else _WIDEST_ROW
     for op in (op for member in region.members for op in shadow.ops[member]):
         if op_name(op) in (*NORMS, *REDUCTIONS):

@@ -19,7 +19,7 @@ from ..rules.inputs import NeedsConstant
 from ..rules.passing import Passing
 from ..rules.translate import Translation, translate
 from .effects import autocasting, example, name_of, users_of
-from .shadow import Shadow, ancestors, hint, leaf, number, value
+from .shadow import Shadow, ancestors, count_elements, hint, leaf, number, value
 
 
 class Left(Exception):
@@ -53,7 +53,8 @@ def _find_parts(shadow: Shadow, read: Sequence[Node]) -> set[Node]:
     """
 
     def size(node: Node) -> int:
-        return hint(example(node).numel()) if isinstance(example(node), Tensor) else 0
+        # A tuple of pieces is no cut yet.
+        return count_elements(node) if isinstance(example(node), Tensor) else 0
 
     def is_first_cut(view: Node) -> bool:
         sizes = [size(view)]

@@ -13,7 +13,16 @@ from torch.nn import functional
 
 from .effects import example, tensors_in, users_of
 from .region import Region
-from .shadow import COPIES, ELEMENTWISE, REDUCTIONS, RESHAPES, Shadow, hint, op_name, value
+from .shadow import (
+    COPIES,
+    ELEMENTWISE,
+    REDUCTIONS,
+    RESHAPES,
+    Shadow,
+    count_elements,
+    op_name,
+    value,
+)
 
 NORMS = ("native_layer_norm", "rms_norm")
 _VIEWS = (*RESHAPES, "expand", "permute", "slice", "select", "split", "split_with_sizes")
@@ -30,10 +39,6 @@ class _Group:
     size: int = 0
     """The elements of its largest tensor."""
     is_open: bool = True
-
-
-def _size(node: Node) -> int:
-    return max((hint(tensor.numel()) for tensor in tensors_in(example(node))), default=0)
 
 
 def _is_along_rows(op: Node) -> bool:
@@ -61,7 +66,7 @@ def _find_groups(shadow: Shadow) -> list[_Group]:
     groups: dict[Node, _Group] = {}
 
     def is_cheap(group: _Group, user: Node) -> bool:
-        users = {x for member in group.members for x in _final_users(shadow, member)}
+        users = {x for member in group.members for x in shadow.readers(member)}
         return (
             len(group.members) <= _MOST_CHEAP
             and users <= {*group.members, user}
@@ -73,11 +78,13 @@ def _find_groups(shadow: Shadow) -> list[_Group]:
             continue
         read = [x for x in node.all_input_nodes if node in users_of(x)]
         feeding = dict.fromkeys(groups[x] for x in map(shadow.owner, read) if x in groups)
-        own = _Group([node], max(map(_size, [node, *read])))
+        own = _Group([node], max(map(count_elements, [node, *read])))
         is_fusable = _is_fusable(shadow, node)
         for group in feeding:
             # What is broadcast would be computed many times over.
-            is_large = group.size >= _size(node) or (is_fusable and _has(shadow, [node], ("cat",)))
+            is_large = group.size >= count_elements(node) or (
+                is_fusable and _has(shadow, [node], ("cat",))
+            )
             if (
                 is_fusable
                 and group.is_open
@@ -90,12 +97,6 @@ def _find_groups(shadow: Shadow) -> list[_Group]:
         if is_fusable:
             groups.update(dict.fromkeys(own.members, own))
     return sorted(set(groups.values()), key=lambda group: max(group.members))
-
-
-def _final_users(shadow: Shadow, node: Node) -> Iterator[Node]:
-    """The nodes that read this one, directly or through views."""
-    for user in users_of(node):
-        yield from _final_users(shadow, user) if shadow.base.get(user) is node else (user,)
 
 
 def _has(shadow: Shadow, members: list[Node], names: tuple[str, ...]) -> bool:
@@ -115,14 +116,18 @@ def _kind(shadow: Shadow, members: list[Node], size: int) -> str | None:
     if _has(shadow, members, NORMS):
         return "norm"
     if _has(shadow, members, REDUCTIONS):
-        return "norm" if size in map(_size, _after(shadow, members, REDUCTIONS)) else None
+        return "norm" if size in map(count_elements, _after(shadow, members, REDUCTIONS)) else None
     products = [
-        [shadow.owner(x) for x in member.all_input_nodes if _size(x) == _size(member)]
+        [
+            shadow.owner(x)
+            for x in member.all_input_nodes
+            if count_elements(x) == count_elements(member)
+        ]
         for member in members
         if [op_name(op) for op in shadow.ops[member] if op_name(op) != "detach"] == ["mul"]
     ]
     views = [x for member in members for x in member.all_input_nodes if x in shadow.base]
-    has_halves = any(_size(x) < _size(shadow.owner(x)) for x in views)
+    has_halves = any(count_elements(x) < count_elements(shadow.owner(x)) for x in views)
     if len(products) > 1 and has_halves and _has(shadow, members, ("cat",)):
         return "rotary"
     activated = _after(shadow, members, _ACTIVATIONS)
@@ -137,7 +142,7 @@ def find_rows(shadow: Shadow) -> Iterator[Region]:
     for group in _find_groups(shadow):
         members = sorted(group.members)
         kind = _kind(shadow, members, group.size)
-        used = [x for x in members if not set(_final_users(shadow, x)) <= set(members)]
+        used = [x for x in members if not set(shadow.readers(x)) <= set(members)]
         if kind and used and all(isinstance(example(x), torch.Tensor) for x in used):
             yield Region(kind, set(members), {x: shadow.value_of(x) for x in used})
 
@@ -153,13 +158,13 @@ def find_losses(shadow: Shadow) -> Iterator[Region]:
         members = {node}
         while True:
             source = shadow.owner(logits)
-            inputs = [x for x in source.all_input_nodes if _size(x)]
+            inputs = [x for x in source.all_input_nodes if count_elements(x)]
             if not (
                 _is_fusable(shadow, source)
                 and shadow.modes[source] == shadow.modes[node]
-                and list(map(_size, inputs)) == [_size(source)]
+                and list(map(count_elements, inputs)) == [count_elements(source)]
                 and all(op_name(op) in _CHEAP for op in shadow.ops[source])
-                and set(_final_users(shadow, source)) <= members
+                and set(shadow.readers(source)) <= members
             ):
                 break
             members.add(source)

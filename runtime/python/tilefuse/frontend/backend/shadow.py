@@ -73,6 +73,11 @@ def hint(size: Any) -> int:
     return int(size.node.hint or 0 if isinstance(size, torch.SymInt) else size)
 
 
+def count_elements(node: Node) -> int:
+    """Of the largest tensor that one of Dynamo's nodes gives."""
+    return max((hint(tensor.numel()) for tensor in tensors_in(example(node))), default=0)
+
+
 def ancestors(roots: Iterable[Node], enters: Callable[[Node], bool]) -> list[Node]:
     """The roots and what they come from, in order. It stops at nodes that it may not enter."""
     found = set(roots)
@@ -209,6 +214,11 @@ class Shadow:
         self._values[new], self.ops[new] = self._values[old], self.ops[old]
         self.base[new], self.modes[new] = base, self.modes[old]
         self.outer.update({node: new for node in self.ops[old] if self.outer.get(node) is old})
+
+    def readers(self, node: Node) -> Iterator[Node]:
+        """The nodes that read this one, directly or through views."""
+        for user in effects.users_of(node):
+            yield from self.readers(user) if self.base.get(user) is node else (user,)
 
     def owner(self, outer: Node) -> Node:
         """The node of Dynamo's graph of which this is a view, or itself."""

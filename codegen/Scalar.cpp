@@ -148,6 +148,13 @@ Value *ScalarEmitter::constant(mlir::Attribute scalarOrSplat) {
   return ConstantFP::get(builder.getContext(), real.getValue());
 }
 
+Value *ScalarEmitter::expBelow(Value *value, Value *maximum) {
+  Value *base =
+      builder.CreateSelect(builder.createIsFPClass(maximum, fcInf),
+                           ConstantFP::getZero(maximum->getType()), maximum);
+  return quickExp(Real(builder, unit, builder.CreateFSub(value, base))).value();
+}
+
 Value *ScalarEmitter::combine(tile::ReduceKind kind, Value *lhs, Value *rhs) {
   bool isFloat = lhs->getType()->isFPOrFPVectorTy();
   Value *x = widen(lhs), *y = widen(rhs), *result = nullptr;
@@ -157,6 +164,7 @@ Value *ScalarEmitter::combine(tile::ReduceKind kind, Value *lhs, Value *rhs) {
   };
   switch (kind) {
   case tile::ReduceKind::Sum:
+  case tile::ReduceKind::SumExp:
     result = isFloat ? builder.CreateFAdd(x, y) : builder.CreateAdd(x, y);
     break;
   case tile::ReduceKind::Product:

@@ -51,6 +51,10 @@ public:
   llvm::Value *combine(tile::ReduceKind kind, llvm::Value *lhs,
                        llvm::Value *rhs);
 
+  /// For `sumexp`: about exp(value - maximum), where an infinite maximum counts
+  /// as 0.
+  llvm::Value *expBelow(llvm::Value *value, llvm::Value *maximum);
+
   /// Converts to the element type of `type`, with one rounding to nearest.
   llvm::Value *convertFloat(llvm::Value *value, llvm::Type *type);
 

@@ -139,15 +139,19 @@ LogicalResult tilefuse::emitFind(Thread &t, tile::FindOp op) {
   llvm::Value *highest = nullptr, *votes = nullptr;
   t.repeat({t.scalar(op.getLimit())}, [&](Registers &limit) -> llvm::Value * {
     highest = b.CreateSub(limit[0], t.i32(1));
+    // Aligned windows keep reading the cache lines that the last search read.
+    llvm::Value *lowest = b.CreateAnd(
+        b.CreateBinaryIntrinsic(llvm::Intrinsic::smax, highest, t.i32(0)),
+        t.i32(-t.chip.waveSize));
     llvm::Value *candidate = b.CreateSub(highest, t.lane);
-    llvm::Value *exists = b.CreateIsNotNeg(candidate);
+    llvm::Value *exists = b.CreateICmpSGE(candidate, lowest);
     t.set(op.getBody()->getArgument(0),
-          {b.CreateSelect(exists, candidate, t.i32(0))});
+          {b.CreateSelect(exists, candidate, lowest)});
     status = t.emit(*op.getBody());
     if (failed(status))
       return b.getFalse();
     votes = t.vendor.ballot(b.CreateAnd(exists, yielded(t, *op.getBody())[0]));
-    limit[0] = b.CreateSub(limit[0], t.i32(t.chip.waveSize));
+    limit[0] = lowest;
     return b.CreateAnd(b.CreateIsNull(votes),
                        b.CreateICmpSGT(limit[0], t.i32(0)));
   });

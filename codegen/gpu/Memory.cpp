@@ -202,8 +202,12 @@ void tilefuse::emitAsyncCopy(Thread &t, tile::AsyncCopyOp op) {
 void tilefuse::emitStore(Thread &t, tile::StoreOp op) {
   Access access(t, op, op.getValue().getType());
   Registers elements = t.get(op.getValue());
+  // The L2 cache takes an atomic a sector at a time, however little of it is
+  // used.
+  bool addsPairs =
+      t.chip.addsFloatPairs && access.type.getElementType().isF32();
   if (op.getCombine())
-    access.contiguous = 1;
+    access.contiguous = std::gcd(access.contiguous, addsPairs ? 2 : 1);
   if (std::optional<Layout> wide = widenRuns(access)) {
     elements = tradeWords(access, elements, access.layout, *wide);
     access.layout = *wide;
@@ -218,7 +222,9 @@ void tilefuse::emitStore(Thread &t, tile::StoreOp op) {
     Registers own;
     for (int64_t reg : run.registers)
       own.push_back(elements[reg]);
-    if (std::optional<tile::ReduceKind> kind = op.getCombine())
+    if (op.getCombine() && own.size() == 2)
+      t.vendor.addPair(t.toWords(own), pointer, wanted);
+    else if (std::optional<tile::ReduceKind> kind = op.getCombine())
       t.when(wanted, [&] { update(t, *kind, pointer, own.front()); });
     else
       t.vendor.store(t.toWords(own), pointer, access.bytes(run), wanted, t);

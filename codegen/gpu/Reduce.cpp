@@ -31,20 +31,33 @@ llvm::Value *combineAll(Thread &t, tile::ReduceKind kind,
 /// thread, then the warp, the workgroup and the cluster.
 class Partial {
 public:
-  Partial(Thread &thread, tile::ReduceOp op, unsigned index, int64_t offset)
+  /// A sum of exponentials is relative to `maximum`, which goes through each
+  /// level just before it.
+  Partial(Thread &thread, tile::ReduceOp op, unsigned index, int64_t offset,
+          const Partial *maximum)
       : exchange(op.getOperand(index).getType(), op.getType(index)), t(thread),
-        b(thread.b), kind(op.getKind(index)), offset(offset) {
+        b(thread.b), kind(op.getKind(index)), offset(offset), maximum(maximum) {
     Layout layout = tile::layoutOf(op.getType(index));
     SmallVector<Registers> parts(layout.registerCount());
     int64_t rank = std::ssize(exchange.resultShape);
     for (auto [reg, element] : llvm::enumerate(t.get(op.getOperand(index))))
       parts[layout.registerAt(exchange.source.offsetOf(reg, rank))].push_back(
           element);
-    for (const Registers &own : parts)
-      values.push_back(combineAll(t, kind, own));
+    combined.resize(parts.size());
+    values.resize(parts.size());
+    for (auto [position, own] : llvm::enumerate(parts)) {
+      if (maximum)
+        for (llvm::Value *&element : own)
+          element = t.scalars.expBelow(element, maximum->values[position]);
+      values[position] = combineAll(t, kind, own);
+    }
   }
 
   void combineLanes() {
+    for (auto [position, value] : llvm::enumerate(values)) {
+      combined[position] = {value};
+      value = rescale(value, position, /*part=*/0);
+    }
     unsigned place = 1;
     for (Digit digit : exchange.source.lanes) {
       for (unsigned bit = 1; exchange.combines(digit) && bit < digit.size;
@@ -166,14 +179,29 @@ private:
       for (ArrayRef<llvm::Value *> words : wordsOfPart)
         all.append(t.fromWords(words.slice(position * size, size),
                                value->getType(), 1));
+      combined[position] = all;
+      for (auto [part, term] : llvm::enumerate(all))
+        term = rescale(term, position, part);
       value = combineAll(t, kind, all);
     }
+  }
+
+  /// From being relative to a part's own maximum, to that of all parts.
+  llvm::Value *rescale(llvm::Value *sum, size_t position, size_t part) {
+    return maximum ? b.CreateFMul(sum, t.scalars.expBelow(
+                                           maximum->combined[position][part],
+                                           maximum->values[position]))
+                   : sum;
   }
 
   Thread &t;
   llvm::IRBuilder<> &b;
   tile::ReduceKind kind;
   int64_t offset;
+  const Partial *maximum;
+  /// For each value, the parts that the last level combined; of lanes, only
+  /// this one's.
+  SmallVector<Registers> combined;
 };
 
 llvm::Value *mbarrierOf(Thread &t, tile::ReduceOp op, llvm::Value *round) {
@@ -228,14 +256,17 @@ void tilefuse::emitReduce(Thread &t, tile::ReduceOp op) {
   if (tile::spansCluster(op))
     offset += tile::clusterRounds * tile::mbarrierBytes;
   SmallVector<Partial, 2> partials;
+  partials.reserve(op.getNumResults());
   for (unsigned index = 0; index < op.getNumResults(); ++index) {
-    Partial &partial = partials.emplace_back(t, op, index, offset);
-    partial.combineLanes();
+    bool follows = op.getKind(index) == tile::ReduceKind::SumExp;
+    Partial &partial = partials.emplace_back(
+        t, op, index, offset, follows ? &partials.back() : nullptr);
     offset += partial.exchange.workgroupBytes() +
               tile::clusterRounds * partial.exchange.clusterBytes();
   }
   SmallVector<Partial *> inWorkgroup, inCluster;
   for (Partial &partial : partials) {
+    partial.combineLanes();
     if (partial.exchange.workgroupBytes())
       inWorkgroup.push_back(&partial);
     if (partial.exchange.clusterBytes())

@@ -74,6 +74,9 @@ public:
   /// Combines a value with global memory atomically.
   virtual llvm::AtomicRMWInst *update(llvm::AtomicRMWInst::BinOp operation,
                                       llvm::Value *pointer, llvm::Value *value);
+  virtual void addPair(Words words, llvm::Value *pointer, llvm::Value *wanted) {
+    llvm_unreachable("the chip has no atomic for two floats");
+  }
 
   /// One warp-level MMA: `sums` plus `left` times `right`, all as fragments.
   virtual Registers emitMma(const tile::MmaInstruction &mma,

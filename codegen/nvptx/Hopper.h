@@ -26,6 +26,7 @@ mlir::LogicalResult emitWarpSpecialize(Thread &thread,
                                        tile::WarpSpecializeOp op,
                                        llvm::Value *warpgroup);
 void emitTicket(Thread &thread, tile::TicketOp op);
+void emitShare(Thread &t, tile::ShareOp op, llvm::Value *warpgroup);
 void emitPingPongWait(Thread &thread, llvm::Value *warpgroup);
 void emitPingPongArrive(Thread &thread, llvm::Value *warpgroup);
 

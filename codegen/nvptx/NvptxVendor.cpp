@@ -129,6 +129,11 @@ public:
                store.inputs(words) + "};");
   }
 
+  void addPair(Words words, Value *pointer, Value *wanted) override {
+    emitPtx(builder, "@$0 red.global.add.v2.f32 [$1], {$2, $3};",
+            {wanted, pointer, words[0], words[1]});
+  }
+
   Registers emitMma(const tile::MmaInstruction &, Type *element, Words left,
                     Words right, Words sums) override {
     return emitMmaSync(builder, element, left, right, sums);
@@ -225,6 +230,10 @@ public:
         .Case([&](tile::WarpSpecializeOp specialize) {
           result = emitWarpSpecialize(t, specialize, warpgroup);
         })
+        .Case([&](tile::IsLeaderOp test) {
+          t.set(test, {builder.CreateIsNull(warpgroup)});
+        })
+        .Case([&](tile::ShareOp share) { emitShare(t, share, warpgroup); })
         .Case([&](tile::PingPongWaitOp) { emitPingPongWait(t, warpgroup); })
         .Case([&](tile::PingPongArriveOp) { emitPingPongArrive(t, warpgroup); })
         .Case([&](tile::MatmulStartOp start) {

@@ -1,9 +1,10 @@
 // Warp specialisation: the branch into producer and consumer warpgroups, the
-// reallocation of their registers (setmaxnreg), and ping-pong by named
-// barriers.
+// reallocation of their registers (setmaxnreg), what they pass to each other,
+// and ping-pong by named barriers.
 
 #include "codegen/nvptx/Hopper.h"
 #include "codegen/nvptx/InlinePtx.h"
+#include "dialect/tile/Exchange.h"
 
 using namespace llvm;
 using namespace tilefuse;
@@ -34,6 +35,12 @@ static bool loadsSeveralBoxes(tile::WarpSpecializeOp op) {
       .wasInterrupted();
 }
 
+/// The mbarriers of a pipeline of one stage, which relays a ticket.
+static Value *getTicketBarrier(Thread &t, tile::TicketOp op, bool isFull) {
+  return t.sharedAddress(
+      t.i32(op.getOffset().value_or(0) + (isFull ? 0 : tile::mbarrierBytes)));
+}
+
 mlir::LogicalResult nvptx::emitWarpSpecialize(Thread &t,
                                               tile::WarpSpecializeOp op,
                                               Value *warpgroup) {
@@ -52,6 +59,20 @@ mlir::LogicalResult nvptx::emitWarpSpecialize(Thread &t,
   bool hasPingPong = t.kernel.getSchedule().getValue().pingPong == 1 &&
                      tile::contains<tile::PingPongWaitOp>(op);
 
+  int64_t senders = 0;
+  op.walk([&](tile::BulkReduceOp reduce) {
+    senders = reduce.getSource().getType().getStages();
+  });
+  int64_t spare = warpgroups * t.chip.warpgroupMma->warps;
+  op.getProducer().walk([&](tile::TicketOp ticket) {
+    t.when(b.CreateIsNull(t.index), [&] {
+      for (bool isFull : {true, false})
+        emitPtx(b, "mbarrier.init.shared::cta.b64 [$0], $1;",
+                {getTicketBarrier(t, ticket, isFull),
+                 t.i32(isFull ? 1 : spare + 1 + senders)});
+    });
+  });
+
   // The pipelines' mbarriers must be initialised before anyone uses them.
   emitPtx(b, "fence.mbarrier_init.release.cluster;");
   emitPtx(b, "bar.sync $0;", t.i32(AllThreads));
@@ -66,13 +87,8 @@ mlir::LogicalResult nvptx::emitWarpSpecialize(Thread &t,
                    Twine(pool - warpgroups * consumer) + ";");
   mlir::LogicalResult status = mlir::success();
   Value *warp = t.vendor.uniform(t.warp);
-  int64_t spare = warpgroups * t.chip.warpgroupMma->warps;
   t.when(b.CreateICmpEQ(warp, t.i32(spare)),
          [&] { status = t.emit(op.getProducer().front()); });
-  int64_t senders = 0;
-  op.walk([&](tile::BulkReduceOp reduce) {
-    senders = reduce.getSource().getType().getStages();
-  });
   if (senders && succeeded(status))
     t.when(b.CreateICmpULT(b.CreateSub(warp, t.i32(spare + 1)), t.i32(senders)),
            [&] { status = t.emit(op.getSender().front()); });
@@ -96,16 +112,93 @@ mlir::LogicalResult nvptx::emitWarpSpecialize(Thread &t,
   return mlir::success();
 }
 
+/// The producer is a few blocks ahead, which hides the atomic's latency.
 void nvptx::emitTicket(Thread &t, tile::TicketOp op) {
-  Value *place = t.sharedPointer(t.i32(op.getOffset().value_or(0)));
-  t.when(t.b.CreateIsNull(t.index), [&] {
-    t.storeWords(t.vendor.update(AtomicRMWInst::Add, t.scalar(op.getCounter()),
-                                 t.i32(1)),
-                 place, sizeof(int32_t));
+  IRBuilder<> &b = t.b;
+  Value *place = t.sharedPointer(
+      t.i32(op.getOffset().value_or(0) + 2 * tile::mbarrierBytes));
+  auto take = [&] {
+    Value *number = t.vendor.update(AtomicRMWInst::Add,
+                                    t.scalar(op.getCounter()), t.i32(1));
+    t.storeWords(number, place, sizeof(int32_t));
+  };
+  auto read = [&] {
+    Value *number =
+        t.vendor.uniform(t.loadWords(place, sizeof(int32_t)).front());
+    t.set(op, {b.CreateZExt(number, b.getInt64Ty())});
+  };
+  auto roles = op->getParentOfType<tile::WarpSpecializeOp>();
+  if (!roles) {
+    t.vendor.barrier();
+    t.when(b.CreateIsNull(t.index), take);
+    t.vendor.barrier();
+    return read();
+  }
+  AllocaInst *phase = t.counter();
+  Value *parity = b.CreateLoad(b.getInt32Ty(), phase);
+  b.CreateStore(b.CreateXor(parity, 1), phase);
+  Value *full = getTicketBarrier(t, op, /*isFull=*/true);
+  Value *empty = getTicketBarrier(t, op, /*isFull=*/false);
+  auto arrive = [&](Value *barrier) {
+    emitPtx(b, "mbarrier.arrive.shared::cta.b64 _, [$0];", barrier);
+  };
+  if (roles.getProducer().isAncestor(op->getParentRegion())) {
+    awaitPhase(b, empty, b.CreateXor(parity, 1));
+    t.when(b.CreateIsNull(t.lane), [&] {
+      take();
+      arrive(full);
+    });
+  }
+  awaitPhase(b, full, parity);
+  read();
+  emitPtx(b, "bar.warp.sync -1;");
+  t.when(b.CreateIsNull(t.lane), [&] { arrive(empty); });
+}
+
+void nvptx::emitShare(Thread &t, tile::ShareOp op, Value *warpgroup) {
+  IRBuilder<> &b = t.b;
+  Registers words;
+  SmallVector<size_t> counts;
+  for (mlir::Value source : op.getSources()) {
+    Registers own = t.toWords(t.get(source));
+    words.append(own);
+    counts.push_back(own.size());
+  }
+  // Neighbouring threads take neighbouring runs, so no banks conflict.
+  Value *member = b.CreateURem(t.index, t.i32(warpgroupThreads(t)));
+  auto forEachRun = [&](function_ref<void(ArrayRef<Value *>, Value *)> visit) {
+    int64_t offset = op.getOffset().value_or(0);
+    for (ArrayRef<Value *> rest = words; !rest.empty();) {
+      auto run =
+          static_cast<int64_t>(bit_floor(std::min<size_t>(rest.size(), 4)));
+      visit(rest.take_front(run),
+            t.sharedPointer(b.CreateAdd(b.CreateMul(member, t.i32(4 * run)),
+                                        t.i32(offset))));
+      rest = rest.drop_front(run);
+      offset += 4 * run * warpgroupThreads(t);
+    }
+  };
+  t.vendor.barrier();
+  t.when(b.CreateIsNull(warpgroup), [&] {
+    forEachRun([&](ArrayRef<Value *> run, Value *place) {
+      t.storeWords(run, place, 4 * std::ssize(run));
+    });
   });
-  emitPtx(t.b, "bar.sync $0;", t.i32(AllThreads));
-  Value *number = t.vendor.uniform(t.loadWords(place, sizeof(int32_t)).front());
-  t.set(op, {t.b.CreateZExt(number, t.b.getInt64Ty())});
+  t.vendor.barrier();
+  Registers shared = t.when(b.CreateIsNotNull(warpgroup), words, [&] {
+    Registers loaded;
+    forEachRun([&](ArrayRef<Value *> run, Value *place) {
+      loaded.append(t.loadWords(place, 4 * std::ssize(run)));
+    });
+    return loaded;
+  });
+  ArrayRef<Value *> rest = shared;
+  for (auto [result, count] : zip_equal(op.getResults(), counts)) {
+    t.set(result,
+          t.fromWords(rest.take_front(count), t.typeOf(result.getType()),
+                      tile::layoutOf(result.getType()).registerCount()));
+    rest = rest.drop_front(count);
+  }
 }
 
 void nvptx::emitPingPongWait(Thread &t, Value *warpgroup) {

@@ -24,7 +24,8 @@ def Tile_Dialect : Dialect {
 def Tile_ReduceKind : I32Enum<"ReduceKind", "how a reduction combines", [
     I32EnumCase<"Sum", 0, "sum">, I32EnumCase<"Max", 1, "max">,
     I32EnumCase<"Min", 2, "min">, I32EnumCase<"MaxNum", 3, "maxnum">,
-    I32EnumCase<"Product", 4, "product">]> {
+    I32EnumCase<"Product", 4, "product">,
+    I32EnumCase<"SumExp", 5, "sumexp">]> {
   let cppNamespace = "::tilefuse::tile";
 }
 

@@ -113,7 +113,7 @@ Chip hopper() {
   Chip chip = nvidia("sm_90a", 228, 50, /*maxCluster=*/8);
   chip.hasTma = chip.hasDependentLaunch = true;
   chip.warpgroupMma = wgmma();
-  chip.multipliesFloat8 = true;
+  chip.multipliesFloat8 = chip.addsFloatPairs = true;
   return chip;
 }
 

@@ -102,6 +102,8 @@ struct Chip {
   bool roundsToBFloat = false, multipliesBFloat = false;
   /// Whether the warpgroups' MMA takes e4m3, at twice the depth and the rate.
   bool multipliesFloat8 = false;
+  /// Whether one atomic adds two neighbouring f32.
+  bool addsFloatPairs = false;
   const MmaInstruction *warpgroupMma = nullptr, *warpMma = nullptr;
 
   bool isCpu() const { return backend == Backend::Host; }

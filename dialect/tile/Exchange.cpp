@@ -57,3 +57,12 @@ int64_t tile::sharedBytesOf(ReduceOp op) {
   }
   return bytes;
 }
+
+int64_t tile::sharedBytesOf(ShareOp op) {
+  int64_t words = 0;
+  for (Type type : op.getResultTypes())
+    words += llvm::divideCeilSigned(
+        layoutOf(type).registerCount() * storageBytes(elementOf(type)), 4);
+  const Chip &chip = Chip::of(op);
+  return 4 * words * chip.warpgroupMma->warps * chip.waveSize;
+}

@@ -40,6 +40,9 @@ constexpr int64_t mbarrierBytes = 8, clusterRounds = 2;
 int64_t sharedBytesOf(ReduceOp op);
 bool spansCluster(ReduceOp op);
 
+/// The registers of one warpgroup, word by word.
+int64_t sharedBytesOf(ShareOp op);
+
 } // namespace tilefuse::tile
 
 #endif

@@ -204,6 +204,14 @@ LogicalResult ReduceOp::verify() {
     if (!llvm::equal(shapeOf(result), shapeOf(source), divides) ||
         elementOf(result) != elementOf(source))
       return emitOpError("can only shrink dimensions to a divisor");
+  for (unsigned index = 0; index < getNumResults(); ++index)
+    if (getKind(index) == ReduceKind::SumExp &&
+        (index == 0 || getKind(index - 1) != ReduceKind::Max ||
+         getOperand(index - 1) != getOperand(index) ||
+         getType(index - 1) != getType(index) ||
+         !elementOf(getType(index)).isF32()))
+      return emitOpError(
+          "needs the max of the same f32 source before a sumexp");
   return success();
 }
 
@@ -258,8 +266,8 @@ LogicalResult TicketOp::verify() {
   ViewType counter = getCounter().getType();
   if (counter.getRank() != 0 || !counter.getElementType().isInteger(32))
     return emitOpError("needs one i32 for a counter");
-  if (!isa<KernelOp>((*this)->getParentOp()))
-    return emitOpError("must stand at the top of a kernel");
+  if (!(*this)->getParentOfType<KernelOp>())
+    return emitOpError("must stand in a kernel");
   return success();
 }
 

@@ -164,7 +164,9 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
 
     On a GPU, a dimension may also shrink to a divisor n of its size, combining
     the elements whose indices are equal modulo n. With the right n, that needs
-    no exchange at all.
+    no exchange at all. There too, `sumexp` may follow the `max` of the same
+    source. It sums exp(source - max) by online softmax, and is 0 if that maximum
+    is minus infinity.
   }];
   let arguments = (ins Variadic<Tile_Tile>:$sources, DenseI32ArrayAttr:$kinds,
                        OptionalAttr<I64Attr>:$offset);
@@ -261,11 +263,14 @@ def Tile_PrefetchOp : Tile_Op<"prefetch"> {
 }
 
 def Tile_TicketOp : Tile_Op<"ticket"> {
-  let summary = "Takes the next number from a counter, at the top of a kernel";
+  let summary = "Takes the next number from a counter, for the whole workgroup";
   let description = [{
     Workgroups start in no promised order, and a part of a card may hold only
     one. But whoever has a lower ticket is running already. So a kernel that
     numbers its work tiles by tickets may wait for earlier ones.
+
+    A kernel has one ticket op. With warp specialisation the producer takes the
+    number, and the other roles' copies of the op wait for it.
   }];
   let arguments = (ins Arg<Tile_ViewType, "", [MemRead, MemWrite]>:$counter,
                        OptionalAttr<I64Attr>:$offset);
@@ -356,6 +361,23 @@ def Tile_AnyOp : Tile_Op<"any", [Pure]> {
   let arguments = (ins StaticShapeTensorOf<[I1]>:$source);
   let results = (outs I1:$result);
   let assemblyFormat = "$source attr-dict `:` type($source)";
+}
+
+def Tile_IsLeaderOp : Tile_Op<"is_leader", [Pure]> {
+  let summary = "Whether this is the first warpgroup";
+  let description = [{
+    Warpgroups that share their rows hold copies of each narrow tile. The leader
+    alone can compute one, in a branch with no barrier, and then `tile.share` it.
+  }];
+  let results = (outs I1:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_ShareOp : Tile_Op<"share"> {
+  let summary = "Gives every warpgroup the leader's copies, through shared memory";
+  let arguments = (ins Variadic<Tile_Tile>:$sources, OptionalAttr<I64Attr>:$offset);
+  let results = (outs Variadic<Tile_Tile>:$results);
+  let assemblyFormat = "$sources attr-dict `:` type($sources) `->` type($results)";
 }
 
 include "dialect/tile/ScheduledOps.td"

@@ -21,6 +21,7 @@ ArrayRef<Schedule::FieldInfo> Schedule::fields() {
       {"rotate", &Schedule::rotate, 0, 1},
       {"ping_pong", &Schedule::pingPong, 0, 1, "turns"},
       {"persistent", &Schedule::persistent, 0, 1},
+      {"work_queue", &Schedule::workQueue, 0, 1},
       {"tma_store", &Schedule::tmaStore, 0, 1, "bulk_store"},
       {"parts", &Schedule::parts, 0, 65536},
       {"synchronous", &Schedule::synchronous, 0, 1},
@@ -32,7 +33,9 @@ ArrayRef<Schedule::FieldInfo> Schedule::fields() {
       {"epilogue", &Schedule::epilogue, 0, 1},
       {"prefetch", &Schedule::prefetch, 0, 4},
       {"five_matmuls", &Schedule::fiveMatmuls, 0, 1},
+      {"small_tiles", &Schedule::smallTiles, 0, 1},
       {"fp8_matmuls", &Schedule::fp8Matmuls, 0, 2},
+      {"bf16x6", &Schedule::bf16x6, 0, 1},
   };
   return table;
 }

@@ -47,6 +47,9 @@ struct Schedule {
   /// Persistent kernel: one workgroup for each multiprocessor loops over the
   /// work tiles.
   Field persistent;
+  /// A persistent kernel's workgroups each take the next work tile when they
+  /// are free, so that tiles of unknown cost balance.
+  Field workQueue;
   /// Stores results by TMA, where shared memory has room.
   Field tmaStore;
   /// The most partial sums of a reduction across rows. With 0, one work tile
@@ -76,9 +79,14 @@ struct Schedule {
   /// Attention's backward pass takes five matmuls in one main loop, where it
   /// can, and not seven in two. If unset, the sizes of a launch decide.
   Field fiveMatmuls;
+  /// Attention's workgroups have one warpgroup, and several share a
+  /// multiprocessor, which suits short sequences. If unset, the lengths decide.
+  Field smallTiles;
   /// With fp8 queries, the most matmuls that run in fp8: with 1 that for the
   /// scores, and with 2 that for the output too.
   Field fp8Matmuls;
+  /// Each f32 matmul is six in bf16, on the tensor cores.
+  Field bf16x6;
 
   /// `Async` is each thread's own asynchronous copy, such as cp.async.
   enum Copy : uint8_t { ThroughRegisters, Async, Tma };

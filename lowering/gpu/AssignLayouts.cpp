@@ -58,7 +58,7 @@ private:
     // Its result's layout follows from its source's.
     if (auto collapse = dyn_cast<tile::CollapseOp>(op))
       return join(collapse.getSource());
-    if (isa<tile::ReduceOp>(op))
+    if (isa<tile::ReduceOp, tile::ShareOp>(op))
       return joinPairs(op->getOperands(), op->getResults());
     // A single warp's MMA takes its left operand in a layout of its own.
     if (auto matmul = dyn_cast<tile::MatmulOp>(op))
@@ -224,7 +224,8 @@ Layout bandLayout(tile::Index shape, const tile::Schedule &schedule,
   return layout;
 }
 
-FailureOr<Layout> arrange(tile::KernelOp kernel, ArrayRef<Value> layoutClass) {
+FailureOr<Layout> arrange(tile::KernelOp kernel, ArrayRef<Value> layoutClass,
+                          bool hasShortProduct) {
   const tile::Chip &chip = tile::Chip::of(kernel);
   // The results of a branch with a schedule lie outside it, so ask each tile.
   tile::Schedule schedule = kernel.getSchedule().getValue();
@@ -239,8 +240,7 @@ FailureOr<Layout> arrange(tile::KernelOp kernel, ArrayRef<Value> layoutClass) {
     if (isa_and_nonnull<tile::MatmulStartOp>(op) ||
         llvm::any_of(member.getUsers(),
                      llvm::IsaPred<tile::TmaStoreOp, tile::MatmulStartOp>))
-      return warpgroupLayout(kernel, warps,
-                             llvm::any_of(layoutClass, isShortProduct));
+      return warpgroupLayout(kernel, warps, hasShortProduct);
     if (auto matmul = dyn_cast_or_null<tile::MatmulOp>(op)) {
       if (tile::mmaOf(kernel, tile::elementOf(matmul.getRhs().getType())))
         return warpLayout(chip.warpMma->accumulator, matmul, warps);
@@ -297,12 +297,14 @@ LogicalResult assign(Value tile, const Layout &arrangement) {
 
 LogicalResult assignLayouts(tile::KernelOp kernel) {
   for (const SmallVector<Value> &layoutClass : LayoutClasses(kernel).list()) {
-    FailureOr<Layout> arrangement = arrange(kernel, layoutClass);
+    bool hasShortProduct = llvm::any_of(layoutClass, isShortProduct);
+    FailureOr<Layout> arrangement =
+        arrange(kernel, layoutClass, hasShortProduct);
     if (failed(arrangement))
       return failure();
     const tile::MmaInstruction *mma = tile::Chip::of(kernel).warpgroupMma;
     std::optional<int64_t> mostColumns;
-    if (llvm::any_of(layoutClass, isShortProduct))
+    if (hasShortProduct)
       mostColumns = panelColumns;
     else if (mma && mma->sharesRows(kernel.getSchedule().getValue()))
       mostColumns = mma->maxColumns;

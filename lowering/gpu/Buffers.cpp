@@ -28,10 +28,20 @@ bool tilefuse::canCopyAsynchronously(tile::LoadOp load) {
           slot.getColumns() % slot.getPanelColumns() == 0);
 }
 
+int64_t tilefuse::getSharedShare(const tile::Chip &chip, int64_t resident) {
+  int64_t driverBytes = chip.processorSharedBytes - chip.sharedBytes;
+  return chip.processorSharedBytes / resident - driverBytes;
+}
+
 int64_t tilefuse::getRoomForBuffers(tile::KernelOp kernel) {
   tile::Schedule schedule = kernel.getSchedule().getValue();
-  int64_t room = tile::Chip::of(kernel).sharedBytes -
-                 (schedule.fillsOwnBuffers() ? 0 : barrierReserve);
+  const tile::Chip &chip = tile::Chip::of(kernel);
+  int64_t room = schedule.fillsOwnBuffers()
+                     ? chip.sharedBytes
+                     : getSharedShare(chip, schedule.smallTiles == 1
+                                                ? schedule.resident.value_or(1)
+                                                : 1) -
+                           barrierReserve;
   kernel.walk([&](tile::ReduceOp reduce) {
     for (auto [source, result] :
          llvm::zip(reduce.getOperandTypes(), reduce.getResultTypes()))

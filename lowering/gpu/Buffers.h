@@ -20,6 +20,9 @@ bool hasWholeChunks(tile::LoadOp load);
 /// Whether the threads' own asynchronous copies can move its tile.
 bool canCopyAsynchronously(tile::LoadOp load);
 
+/// What each of `resident` workgroups can have of the shared memory.
+int64_t getSharedShare(const tile::Chip &chip, int64_t resident);
+
 /// The shared memory that buffers may take. The rest is for barriers, for
 /// reductions across rows, and for sums on their way to memory.
 int64_t getRoomForBuffers(tile::KernelOp kernel);

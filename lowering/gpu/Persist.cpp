@@ -5,6 +5,8 @@
 // gradually, a workgroup that gets a long one in one round gets a short one in
 // the next. The last round, which may be partial, goes to the first workgroups,
 // since those start first.
+//
+// A kernel that takes tickets goes on until they run out instead.
 
 #include "lowering/KernelPass.h"
 #include "lowering/TileBuilder.h"
@@ -13,6 +15,25 @@ using namespace mlir;
 using namespace tilefuse;
 
 namespace {
+
+void loopOverTickets(tile::KernelOp kernel, tile::TicketOp ticket,
+                     Value workTiles) {
+  Block *body = kernel.getBody();
+  TileBuilder b(kernel.getLoc(), body, body->begin());
+  auto loop = scf::WhileOp::create(b, TypeRange(), ValueRange());
+  b.createBlock(&loop.getAfter());
+  scf::YieldOp::create(b);
+  Block *round = b.createBlock(&loop.getBefore());
+  ticket->moveBefore(round, round->end());
+  Value exists = b.less(ticket, workTiles);
+  b.when(exists, {}, [&] {
+    b.getBlock()->getOperations().splice(
+        b.getBlock()->end(), body->getOperations(),
+        std::next(loop->getIterator()), body->end());
+    return Values();
+  });
+  scf::ConditionOp::create(b, exists, ValueRange());
+}
 
 LogicalResult persist(tile::KernelOp kernel) {
   tile::Schedule schedule = kernel.getSchedule().getValue();
@@ -28,8 +49,12 @@ LogicalResult persist(tile::KernelOp kernel) {
   Value limit = b.i64(int64_t{1} << 31);
   Value excess = b.mul(b.apply<arith::DivSIOp>(workTiles, limit), limit);
   Value groups = b.max(b.min(workTiles, slots), excess);
-  Value rounds = b.ceilDiv(workTiles, b.max(groups, b.i64(1)));
   kernel.getWorkTilesMutable().set(groups);
+  if (auto tickets = kernel.getOps<tile::TicketOp>(); !tickets.empty()) {
+    loopOverTickets(kernel, *tickets.begin(), workTiles);
+    return success();
+  }
+  Value rounds = b.ceilDiv(workTiles, b.max(groups, b.i64(1)));
 
   Block *work = kernel.getBody();
   Value group = b.createBlock(work, b.getI64Type(), b.getLoc())->getArgument(0);

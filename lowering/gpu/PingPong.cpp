@@ -19,6 +19,11 @@ void splitBarriers(scf::WhileOp loop) {
   if (!llvm::hasSingleElement(stages))
     return;
   tile::StageOp stage = *stages.begin();
+  // An iteration waits for its own matmuls, so by its end it has read the
+  // buffer.
+  if (!llvm::all_of(stage->getUsers(), llvm::IsaPred<tile::MatmulStartOp>) ||
+      stage->use_empty() || stage.getByWarpgroup())
+    return;
   auto b = ImplicitLocOpBuilder::atBlockBegin(stage.getLoc(), body);
   tile::PingPongArriveOp::create(b);
   b.setInsertionPoint(stage);
@@ -29,7 +34,7 @@ void splitBarriers(scf::WhileOp loop) {
 LogicalResult pingPong(tile::KernelOp kernel) {
   tile::Schedule schedule = kernel.getSchedule().getValue();
   const tile::MmaInstruction *mma = tile::Chip::of(kernel).warpgroupMma;
-  if (schedule.fiveMatmuls == 1)
+  if (mma && schedule.pingPong != 1 && schedule.warps == 2 * mma->warps)
     kernel.walk(splitBarriers);
   if (schedule.pingPong != 1 || !mma || schedule.warps <= mma->warps)
     return success();

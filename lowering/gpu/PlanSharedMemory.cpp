@@ -52,15 +52,23 @@ LogicalResult planSharedMemory(tile::KernelOp kernel) {
           take(tile::sharedTypeOf(store.getSource().getType()).getBytes()));
     }
   });
+  // Each of these starts with a barrier, so one buffer serves them all.
+  int64_t sharedBytes = 0;
+  kernel.walk([&](tile::ShareOp share) {
+    share.setOffset(used);
+    sharedBytes = std::max(sharedBytes, tile::sharedBytesOf(share));
+  });
+  take(sharedBytes);
   // Each stage has a "full" and an "empty" mbarrier.
   kernel.walk([&](tile::PipelineOp pipeline) {
     pipeline.setBarrierOffset(
         take(2 * pipeline.getType().getStages() * tile::mbarrierBytes));
   });
-  kernel.walk([&](tile::TicketOp ticket) {
-    // One word, padded so that what follows stays aligned.
-    ticket.setOffset(take(16));
-  });
+  // Two mbarriers and a word, padded so that what follows stays aligned.
+  if (tile::contains<tile::TicketOp>(kernel))
+    kernel.walk([offset = take(32)](tile::TicketOp ticket) {
+      ticket.setOffset(offset);
+    });
   const tile::Chip &chip = tile::Chip::of(kernel);
   int64_t end = placeExchanges(kernel, used, /*shares=*/false);
   used = end <= chip.sharedBytes

@@ -20,10 +20,11 @@ LogicalResult splitOff(Region &consumer, Region &region) {
   IRMapping copies;
   consumer.cloneInto(&region, copies);
   consumer.walk([](Kind op) { op.erase(); });
-  removeDeadCode(region, llvm::IsaPred<Kind>);
+  removeDeadCode(region, llvm::IsaPred<Kind, tile::TicketOp>);
   WalkResult check = region.walk([](Operation *op) {
     auto isScalar = [](Type type) { return type.isIntOrFloat(); };
-    return WalkResult(success(op->getNumRegions() > 0 || isa<Kind>(op) ||
+    return WalkResult(success(op->getNumRegions() > 0 ||
+                              isa<Kind, tile::TicketOp>(op) ||
                               op->hasTrait<OpTrait::IsTerminator>() ||
                               (wouldOpBeTriviallyDead(op) &&
                                llvm::all_of(op->getResultTypes(), isScalar))));
@@ -40,7 +41,7 @@ LogicalResult specialize(tile::KernelOp kernel) {
   Region &consumer = specialized.getConsumer();
   Block *work = &consumer.emplaceBlock();
   for (Operation &op : llvm::make_early_inc_range(*body))
-    if (!isa<tile::PipelineOp, tile::TicketOp, tile::WarpSpecializeOp>(op))
+    if (!isa<tile::PipelineOp, tile::WarpSpecializeOp>(op))
       op.moveBefore(work, work->end());
   if (failed(splitOff<tile::TmaLoadOp>(consumer, specialized.getProducer())) ||
       (tile::contains<tile::BulkReduceOp>(kernel) &&

@@ -15,11 +15,29 @@ bool streams(Value tile) {
   return tile.getParentRegion()->getParentOfType<scf::WhileOp>() != nullptr;
 }
 
+/// The load from which elementwise ops alone compute a tile, or null.
+tile::LoadOp findSource(Value tile) {
+  tile::LoadOp source;
+  llvm::SetVector<Value> needed;
+  needed.insert(tile);
+  for (size_t next = 0; next < needed.size(); ++next) {
+    Operation *op = needed[next].getDefiningOp();
+    if (auto load = dyn_cast_if_present<tile::LoadOp>(op); load && !source)
+      source = load;
+    else if (op && op->hasTrait<OpTrait::Elementwise>())
+      needed.insert_range(op->getOperands());
+    else if (!isa_and_nonnull<tile::SplatOp>(op))
+      return nullptr;
+  }
+  return source;
+}
+
 class Staging {
 public:
   explicit Staging(tile::KernelOp kernel)
       : schedule(kernel.getSchedule().getValue()),
-        stages(schedule.stages.value_or(0)), room(getRoomForBuffers(kernel)) {}
+        stages(schedule.stages.value_or(0)), room(getRoomForBuffers(kernel)),
+        hasLeader(tile::contains<tile::IsLeaderOp>(kernel)) {}
 
   void stageOperands(tile::MatmulOp matmul) {
     const tile::MmaInstruction *mma =
@@ -27,7 +45,7 @@ public:
     bool byLanes = mma && mma->isSynchronous() && !mma->readsSwizzled();
     bool isComputed = matmul.getLhs().getDefiningOp<tile::CollapseOp>();
     if (!mma || isComputed || matmul.getTransposedLhs() ||
-        (matmul.getLhs().getDefiningOp<tile::LoadOp>() &&
+        (findSource(matmul.getLhs()) &&
          loadedLefts++ >= schedule.registerOperands.value_or(0)))
       stage(matmul.getLhsMutable(), byLanes ? Order::Left : Order::Swizzled);
     Order right = matmul.getTransposed() ? Order::Right : Order::Transposed;
@@ -48,33 +66,39 @@ public:
 
   /// Beside matmuls, a row that every warp needs is also prefetched to shared
   /// memory, if there is room. That hides its latency, and it takes registers
-  /// only from its first use on. Five matmuls place their reads themselves.
+  /// only from its first use on.
   void stageRow(tile::LoadOp load) {
     bool movable = schedule.fillsOwnBuffers()
                        ? hasWholeChunks(load) && streams(load)
                        : isBox(load);
+    // All warpgroups must release a buffer, which a leader's branch would not.
     if (stages == 0 || !movable || load.getMask() || load->use_empty() ||
+        hasLeader ||
         llvm::none_of(*load->getBlock(),
                       llvm::IsaPred<tile::MatmulStartOp, tile::MatmulOp>) ||
         tile::shapeOf(load.getType())[0] != 1 ||
         llvm::any_of(load->getUsers(), llvm::IsaPred<tile::StageOp>) ||
         bytesOf(load, Order::Swizzled) > room)
       return;
-    passThroughShared(load, schedule.fiveMatmuls == 1 ? load->getNextNode()
-                                                      : firstUserOf(load));
+    // A read of shared memory would wait for a matmul that has started.
+    Operation *reader = load->getNextNode(), *user = firstUserOf(load);
+    bool crosses = llvm::any_of(
+        llvm::make_range(reader->getIterator(), user->getIterator()),
+        llvm::IsaPred<tile::MatmulStartOp>);
+    passThroughShared(load, crosses ? reader : user);
   }
 
-  /// Likewise for an 8-bit operand that is widened before its matmul, if it can
-  /// be copied without registers.
-  void stageNarrow(tile::LoadOp load) {
+  /// Likewise for an operand that is widened from 8 bits or split into bf16
+  /// before its matmul, if it can be copied without registers.
+  void stageUnconverted(tile::StageOp operand) {
+    tile::LoadOp load = findSource(operand.getSource());
+    if (!load || load.getResult() == operand.getSource())
+      return;
     bool movable = schedule.fillsOwnBuffers()
                        ? schedule.copy == tile::Schedule::Async &&
                              canCopyAsynchronously(load)
                        : getBoxRows(load) > 0;
-    if (stages > 0 && movable && streams(load) && load->hasOneUse() &&
-        isa<arith::ExtFOp>(*load->user_begin()) &&
-        llvm::any_of(load->user_begin()->getUsers(),
-                     llvm::IsaPred<tile::StageOp>) &&
+    if (stages > 0 && movable && streams(load) &&
         bytesOf(load, Order::Swizzled) <= room)
       passThroughShared(load, firstUserOf(load));
   }
@@ -82,7 +106,8 @@ public:
   /// TMA fetches what an epilogue reads while the main loop ends, if there is
   /// room beside the buffers of its stores.
   void stageForEpilogue(tile::KernelOp kernel) {
-    if (stages == 0 || schedule.fillsOwnBuffers() || schedule.resident > 1)
+    if (stages == 0 || schedule.fillsOwnBuffers() || schedule.resident > 1 ||
+        hasLeader)
       return;
     for (tile::StoreOp store : findTmaStores(kernel))
       room -= bytesOf(store.getValue(), Order::Swizzled);
@@ -129,13 +154,14 @@ private:
 
   tile::Schedule schedule;
   int64_t stages, room, buffers = 0, loadedLefts = 0;
+  bool hasLeader;
   DenseMap<std::pair<Value, Order>, Value> staged;
 };
 
 LogicalResult stageOperands(tile::KernelOp kernel) {
   Staging staging(kernel);
   kernel.walk([&](tile::MatmulOp matmul) { staging.stageOperands(matmul); });
-  kernel.walk([&](tile::LoadOp load) { staging.stageNarrow(load); });
+  kernel.walk([&](tile::StageOp stage) { staging.stageUnconverted(stage); });
   kernel.walk([&](tile::LoadOp load) { staging.stageRow(load); });
   staging.stageForEpilogue(kernel);
   return success();

@@ -2,7 +2,9 @@
 
 #include "lowering/emit/attention/Attention.h"
 #include "lowering/emit/attention/Decoding.h"
+#include "lowering/emit/attention/RuleChoice.h"
 #include "lowering/emit/attention/Rules.h"
+#include "lowering/select/Bf16x6Schedule.h"
 #include "lowering/select/Neighbours.h"
 #include "lowering/select/Overrides.h"
 
@@ -29,6 +31,9 @@ static MainLoopTraits describe(const AttentionProblem &problem, Position rows,
                 problem.query.type().getElementType(),
       .isMasked = !problem.mask.empty(),
       .maskReads = !problem.mask.getOps<fuse::ReadOp>().empty()};
+  traits.isBf16x6 = !traits.widens && takesBf16x6(problem.op, problem.element,
+                                                  problem.key.dimension(),
+                                                  problem.value.dimension());
   if (!problem.sequences.isRagged())
     traits.columnLength = (rows == Query ? problem.key : problem.query)
                               .type()
@@ -77,6 +82,69 @@ static void record(NamedAttrList &loops, StringRef loop,
                          tile::ScheduleAttr::get(context, tiles.schedule)));
 }
 
+/// What a formula of the plan comes to. Nothing if the sizes of each launch
+/// decide.
+static std::optional<bool> fold(const AttentionProblem &problem,
+                                function_ref<Value(TileBuilder &)> formula) {
+  Block scratch;
+  TileBuilder b(problem.op->getLoc(), problem.op->getContext());
+  b.setInsertionPointToEnd(&scratch);
+  std::optional<int64_t> constant = getConstantIntValue(formula(b));
+  return constant ? std::optional(*constant != 0) : std::nullopt;
+}
+
+/// The function's wish for one of the fields that choose between main loops, or
+/// else the tuner's, which it notes for the kernel that it was timing.
+static tile::Schedule::Field
+findChoice(const AttentionProblem &problem, StringRef launch,
+           tile::Schedule::Field tile::Schedule::*field) {
+  // A function's own tiles are meant for the plain loops.
+  tile::Schedule own = tile::scheduleOverrides(problem.op);
+  if (setsTiles(own))
+    return (own.*field).value_or(0);
+  for (StringRef loop :
+       {StringRef(forwardLoop), StringRef(fiveMatmulLoop), StringRef("keys")})
+    for (const std::string &name : {loop.str(), getSmallTwin(loop)})
+      if (tile::Schedule::Field wish =
+              getOverrides(problem.op, getKernelName(launch, name)).*field)
+        return wish;
+  return std::nullopt;
+}
+
+namespace {
+enum class TileSizes : uint8_t { Usual, Small, Both };
+} // namespace
+
+/// By the loop whose rows run along `rows`.
+static FailureOr<TileSizes> chooseSizes(const AttentionProblem &problem,
+                                        StringRef launch, StringRef loop,
+                                        Position rows, MainLoopTraits traits) {
+  tile::Schedule::Field wish =
+      findChoice(problem, launch, &tile::Schedule::smallTiles);
+  if (wish == 0 ||
+      !allowsSmallTiles(problem.op, traits, getKernelName(launch, loop)))
+    return TileSizes::Usual;
+  if (wish == 1)
+    return TileSizes::Small;
+  if (problem.sequences.isRagged())
+    return TileSizes::Usual;
+  // Untuned, so that tuning one side does not turn the choice.
+  FailureOr<MainLoopTiles> usual = chooseMainLoopTiles(problem.op, traits, "");
+  traits.isSmall = true;
+  FailureOr<MainLoopTiles> small = chooseMainLoopTiles(problem.op, traits, "");
+  if (failed(usual) || failed(small))
+    return failure();
+  if (std::optional<bool> repays = fold(problem, [&](TileBuilder &b) {
+        return repaysSmallTiles(b, problem, rows, *usual, *small);
+      }))
+    return *repays ? TileSizes::Small : TileSizes::Usual;
+  // Others gain too rarely to be worth compiling twice.
+  return *llvm::max_element(traits.streams) <= 64 && !traits.prologue &&
+                 !traits.epilogue
+             ? TileSizes::Both
+             : TileSizes::Usual;
+}
+
 static LogicalResult selectForward(fuse::AttentionOp op,
                                    const AttentionProblem &problem,
                                    const fusion::AttentionLaunch &kernels,
@@ -97,11 +165,15 @@ static LogicalResult selectForward(fuse::AttentionOp op,
   traits.outputs = {problem.value.dimension()};
   traits.hasFloat8Scores = problem.hasFloat8Scores();
   traits.hasFloat8Values = problem.hasFloat8Values();
+  traits.hasLists = op.getBlockSize().has_value();
   traits.isLatent = op->hasAttr(fuse::latentAttribute);
-  auto add = [&](StringRef loop, int64_t fewRows) {
-    traits.fewRows = fewRows;
+  auto add = [&](StringRef loop, int64_t fewRows, bool isSmall = false) {
+    MainLoopTraits own = traits;
+    own.isSmall = isSmall;
+    own.fewRows = fewRows;
+    own.isBf16x6 &= fewRows == 0;
     FailureOr<MainLoopTiles> tiles =
-        chooseMainLoopTiles(op, traits, getKernelName(launch, loop));
+        chooseMainLoopTiles(op, own, getKernelName(launch, loop));
     if (succeeded(tiles))
       record(loops, loop, *tiles, op.getContext());
     return LogicalResult(tiles);
@@ -117,7 +189,16 @@ static LogicalResult selectForward(fuse::AttentionOp op,
                  (mayDiffer || queries <= mostDecodedTokens);
   if (decodes && failed(add(decodeLoop, guessDecodedRows(problem))))
     return failure();
-  return decodes && !mayDiffer ? success() : add(forwardLoop, /*fewRows=*/0);
+  if (decodes && !mayDiffer)
+    return success();
+  FailureOr<TileSizes> sizes =
+      chooseSizes(problem, launch, forwardLoop, Query, traits);
+  if (failed(sizes) ||
+      failed(add(forwardLoop, /*fewRows=*/0, sizes == TileSizes::Small)))
+    return failure();
+  return sizes == TileSizes::Both
+             ? add(getSmallTwin(forwardLoop), /*fewRows=*/0, /*isSmall=*/true)
+             : success();
 }
 
 static MainLoopTraits describe(fuse::AttentionGradientOp op,
@@ -144,46 +225,63 @@ static MainLoopTraits describe(fuse::AttentionGradientOp op,
   return traits;
 }
 
-/// Of all batches and heads, if that is known.
-static std::optional<int64_t> countKeys(const AttentionProblem &problem) {
-  ArrayRef<int64_t> keys = problem.key.type().getShape().drop_back();
-  if (!ShapedType::isStaticShape(keys))
-    return std::nullopt;
-  return llvm::product_of(keys);
-}
-
 /// Nothing if the sizes of each launch decide.
 static std::optional<bool> takesFiveMatmuls(const AttentionProblem &problem,
+                                            StringRef launch,
                                             const MainLoopTraits &traits,
                                             const GradientLoop &loop) {
-  tile::Schedule overrides = tile::scheduleOverrides(problem.op);
-  // Other overrides are meant for seven.
-  if (overrides != tile::Schedule())
-    return overrides.fiveMatmuls == 1;
-  // In smaller heads the exponentials limit both rules, and seven hide them
-  // better. A captured tensor's gradient would spill. Under a table, key blocks
-  // do not move in step, and wait for each other.
-  if (*llvm::min_element(traits.depths) <= 96 ||
-      loop.captures != GradientLoop::Ignore || traits.tableColumns ||
-      (traits.maskReads && traits.readsEachScore))
+  if (tile::Schedule::Field wish =
+          findChoice(problem, launch, &tile::Schedule::fiveMatmuls))
+    return wish == 1;
+  // dQ's matmul has 64 or 128 columns, which other heads would pad, and at 64
+  // it only gains beside wide blocks. A captured tensor's gradient would spill.
+  // Under a table, key blocks do not move in step, and wait for each other.
+  bool fillsBlocks = *llvm::min_element(traits.depths) > 96 ||
+                     (traits.depths == tile::Index{64, 64} &&
+                      !traits.hasBusyRegions() && !traits.readsEachScore);
+  if (!fillsBlocks || loop.captures != GradientLoop::Ignore ||
+      traits.tableColumns || (traits.maskReads && traits.readsEachScore))
     return false;
-  int64_t queries = problem.query.type().getShape()[LengthAxis];
-  std::optional<int64_t> keys = countKeys(problem);
-  if ((ShapedType::isStatic(queries) && queries < fewestQueriesForFive) ||
-      (keys && *keys < fewestKeysForFive))
-    return false;
-  return ShapedType::isStatic(queries) && keys ? std::optional(true)
-                                               : std::nullopt;
+  return fold(problem,
+              [&](TileBuilder &b) { return repaysFiveMatmuls(b, problem); });
 }
 
-/// Whether GQA is known to leave the loop over keys too few work tiles to keep
-/// a chip busy, when a mask makes some of them short.
-static bool hasFewKeyTiles(const AttentionProblem &problem) {
-  constexpr int64_t enoughKeys = int64_t{200} * 128;
-  return !problem.mask.empty() &&
-         countKeys(problem).value_or(INT64_MAX) < enoughKeys &&
-         problem.query.type().getShape()[HeadAxis] >
-             problem.key.type().getShape()[HeadAxis];
+static LogicalResult selectSevenMatmuls(fuse::AttentionGradientOp op,
+                                        const AttentionProblem &problem,
+                                        StringRef launch,
+                                        ArrayRef<GradientLoop> seven,
+                                        bool isSmall, bool isTwin,
+                                        NamedAttrList &loops) {
+  bool overlaps = tile::Chip::of(op).hasDependentLaunch;
+  StringRef first = seven.empty() ? "" : seven.front().name;
+  for (const GradientLoop &loop : seven) {
+    std::string own = isTwin ? getSmallTwin(loop.name) : loop.name.str();
+    std::string name = getKernelName(launch, own);
+    MainLoopTraits traits = describe(op, problem, loop);
+    traits.isSmall = isSmall;
+    // The longer work tiles, those of keys, are better started first. But a
+    // kernel with a fixed share for each workgroup could not fill in for them.
+    bool mayFollow = overlaps && loop.rows == Query && seven.size() > 1 &&
+                     loop.captures == GradientLoop::Ignore;
+    FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(op, traits, name);
+    if (failed(tiles))
+      return failure();
+    // Ping-pong would deadlock: a reduction across warpgroups would wait for
+    // one that is itself blocked at the ping-pong barrier.
+    if (loop.captures != GradientLoop::Ignore)
+      tiles->schedule.pingPong = std::nullopt;
+    if (mayFollow &&
+        (tiles->schedule.persistent == 0 || tiles->schedule.workQueue == 1) &&
+        getOverrides(op, name).dependentLaunch != 0)
+      first = seven[1].name;
+    // Loops share only what they read, unless one measures for the next.
+    if (overlaps && loop.name != first &&
+        (loop.rows == Key || loop.captures == GradientLoop::Ignore))
+      tiles->schedule.dependentLaunch =
+          getOverrides(op, name).dependentLaunch.value_or(1);
+    record(loops, own, *tiles, op.getContext());
+  }
+  return success();
 }
 
 static LogicalResult selectBackward(fuse::AttentionGradientOp op,
@@ -194,7 +292,7 @@ static LogicalResult selectBackward(fuse::AttentionGradientOp op,
       all.queries && all.own && all.values) {
     std::string name = getKernelName(launch, all.name);
     MainLoopTraits traits = describe(op, problem, all);
-    std::optional<bool> takes = takesFiveMatmuls(problem, traits, all);
+    std::optional<bool> takes = takesFiveMatmuls(problem, launch, traits, all);
     if (takes != false && allowsFiveMatmuls(op, traits, name)) {
       FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(op, traits, name);
       if (failed(tiles))
@@ -211,34 +309,18 @@ static LogicalResult selectBackward(fuse::AttentionGradientOp op,
                               problem.value.dimension());
   SmallVector<GradientLoop> seven = listGradientLoops(
       op, problem, together ? KeyLoop::KeysAndValues : KeyLoop::Keys);
-  bool overlaps = tile::Chip::of(op).hasDependentLaunch;
-  StringRef first = seven.empty() ? "" : seven.front().name;
-  for (const GradientLoop &loop : seven) {
-    std::string name = getKernelName(launch, loop.name);
-    MainLoopTraits traits = describe(op, problem, loop);
-    // The longer work tiles, those of keys, are better started first. But a
-    // persistent kernel could not fill in for them.
-    bool mayFollow = overlaps && loop.rows == Query && seven.size() > 1 &&
-                     loop.captures == GradientLoop::Ignore;
-    traits.fillsIn = mayFollow && hasFewKeyTiles(problem);
-    FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(op, traits, name);
-    if (failed(tiles))
-      return failure();
-    // Ping-pong would deadlock: a reduction across warpgroups would wait for
-    // one that is itself blocked at the ping-pong barrier.
-    if (loop.captures != GradientLoop::Ignore)
-      tiles->schedule.pingPong = std::nullopt;
-    if (mayFollow && tiles->schedule.persistent == 0 &&
-        getOverrides(op, name).dependentLaunch != 0)
-      first = seven[1].name;
-    // Loops share only what they read, unless one measures for the next.
-    if (overlaps && loop.name != first &&
-        (loop.rows == Key || loop.captures == GradientLoop::Ignore))
-      tiles->schedule.dependentLaunch =
-          getOverrides(op, name).dependentLaunch.value_or(1);
-    record(loops, loop.name, *tiles, op.getContext());
-  }
-  return success();
+  FailureOr<TileSizes> sizes = TileSizes::Usual;
+  if (together)
+    sizes = chooseSizes(problem, launch, seven.back().name, seven.back().rows,
+                        describe(op, problem, seven.back()));
+  if (failed(sizes) || failed(selectSevenMatmuls(op, problem, launch, seven,
+                                                 sizes == TileSizes::Small,
+                                                 /*isTwin=*/false, loops)))
+    return failure();
+  return sizes == TileSizes::Both
+             ? selectSevenMatmuls(op, problem, launch, seven, /*isSmall=*/true,
+                                  /*isTwin=*/true, loops)
+             : success();
 }
 
 FailureOr<DictionaryAttr>

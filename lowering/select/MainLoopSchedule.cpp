@@ -2,6 +2,7 @@
 
 #include "lowering/KernelPass.h"
 #include "lowering/gpu/Buffers.h"
+#include "lowering/select/Bf16x6Schedule.h"
 #include "lowering/select/Overrides.h"
 #include "lowering/select/WarpSchedule.h"
 
@@ -53,6 +54,8 @@ public:
     tiles.maxDepth = fill(schedule.depth, whole ? mma.maxColumns : 128);
     if (traits.fewRows)
       prepareForDecoding();
+    else if (traits.isSmall)
+      prepareSmallTiles();
     stages = fill(schedule.stages, traits.aligned && chip.hasTma ? 2 : 0);
     int64_t warps = fill(schedule.warps, chooseWarpgroups() * mma.warps);
     warpgroups = std::max<int64_t>(warps / mma.warps, 1);
@@ -68,12 +71,20 @@ public:
       return dimension <= tiles.maxDepth;
     });
     fill(schedule.rotate, matmuls + traits.outputs.size() == 2);
-    // Work tiles of unknown cost balance better under the hardware's scheduler
-    // than in a persistent kernel. Only long ones, as in the backward pass or
-    // under a table of blocks, repay the lost overlap between work tiles.
-    if ((traits.maskReads && (traits.isBackward() || traits.tableColumns)) ||
-        traits.fillsIn)
+    // A work queue balances what a mask that reads data leaves of each tile,
+    // and lets the backward pass's kernels fill in for each other. Under a
+    // table the hardware's scheduler is nearly as good. It needs no workspace,
+    // which only lists have anyway, and suits a prologue, which must know its
+    // next tile.
+    if (traits.tableColumns && !traits.isBackward() &&
+        (traits.prologue || !traits.hasLists))
       fill(schedule.persistent, 0);
+    if (traits.addsToQueries || traits.fewRows)
+      schedule.workQueue = std::nullopt;
+    else
+      fill(schedule.workQueue, (traits.maskReads || traits.isBackward()) &&
+                                   !traits.prologue && stages > 0 &&
+                                   schedule.persistent != 0);
     for (Schedule::Field *field :
          {&schedule.overlap, &schedule.pingPong, &schedule.persistent})
       fill(*field, stages > 0);
@@ -87,7 +98,7 @@ public:
                     (1 + traits.furtherStores);
     fill(schedule.tmaStore,
          stages > 0 &&
-             sharedBytes(tiles.columns) + extraBytes <= chip.sharedBytes);
+             sharedBytes(tiles.columns) + extraBytes <= getSharedLimit());
   }
 
 private:
@@ -108,7 +119,10 @@ private:
     int64_t buffers = schedule.stages.value_or(2);
     int64_t columns =
         traits.hasBusyRegions() || traits.readsEachScore ? 32 : 64;
+    // The leader hands over the probabilities, and two words of each thread.
+    int64_t factorBytes = 8 * mma.warps * chip.waveSize;
     while (columns > 0 && barrierReserve + bytes(mma.rows, depth) +
+                                  bytes(mma.rows, columns) + factorBytes +
                                   buffers * bytes(columns, depth) >
                               chip.sharedBytes)
       columns -= tileStep;
@@ -127,14 +141,14 @@ private:
   }
 
   /// Two warpgroups divide the matmul for dQ, by its queries if there are 128,
-  /// and else by its columns. Work tiles wait for one another, so the kernel is
-  /// not persistent.
+  /// and else by its columns. Work tiles wait for one another, so they always
+  /// take tickets.
   void prepareForFiveMatmuls() {
     warpgroups = 2;
     schedule.rows = warpgroups * mma.rows;
     schedule.warps = warpgroups * mma.warps;
     schedule.depth = std::nullopt;
-    schedule.persistent = schedule.rotate = schedule.pingPong = 0;
+    schedule.rotate = schedule.pingPong = 0;
     schedule.registerOperands = 0;
     bool isWide = *llvm::max_element(traits.depths) <= mma.rows &&
                   !traits.hasBusyRegions() && !traits.readsEachScore &&
@@ -147,14 +161,14 @@ private:
   /// persistent, and a second resident workgroup hides each one's prologue and
   /// epilogue.
   void prepareForDecoding() {
-    constexpr int64_t columns = 64, mostStages = 4, driverBytes = 1024;
+    constexpr int64_t columns = 64, mostStages = 4;
     tiles.rows = fill(schedule.rows, mma.rows);
     fill(schedule.persistent, 0);
     fill(schedule.tmaStore, 0);
     auto fits = [&](int64_t buffers, int64_t resident) {
       stages = buffers;
-      return sharedBytes(schedule.columns.value_or(columns)) + driverBytes <=
-             chip.processorSharedBytes / resident;
+      return sharedBytes(schedule.columns.value_or(columns)) <=
+             getSharedShare(chip, resident);
     };
     // With two resident workgroups, a thread starts with 128 registers, which
     // must hold any one matmul's accumulator.
@@ -170,6 +184,21 @@ private:
     fill(schedule.stages, schedule.fillsOwnBuffers() ? 2 : buffers);
   }
 
+  /// Three workgroups leave each thread 136 registers, and two leave it 232.
+  void prepareSmallTiles() {
+    if (fill(schedule.rows, mma.rows) != mma.rows)
+      return;
+    bool isLight = !traits.isBackward() &&
+                   *llvm::max_element(traits.streams) <= 64 &&
+                   !traits.hasBusyRegions() && !traits.readsEachScore &&
+                   !traits.prologue && !traits.epilogue;
+    fill(schedule.resident, isLight ? 3 : 2);
+  }
+
+  int64_t getSharedLimit() const {
+    return getSharedShare(chip, schedule.resident.value_or(1));
+  }
+
   /// A third warpgroup hides the arithmetic that short matmuls cannot, if that
   /// leaves registers for blocks of a useful width. Its taller blocks waste
   /// more at the edge of a mask.
@@ -181,6 +210,7 @@ private:
     bool three = stages > 0 && *llvm::max_element(traits.depths) <= longest &&
                  output <= 96 * std::ssize(traits.depths) &&
                  !traits.hasBusyRegions() && !traits.readsEachScore &&
+                 !traits.maskReads &&
                  traits.tableRows % (warpgroups * mma.rows) == 0 &&
                  traits.countNeighbourRegisters(mma.rows / mma.warps, chip) <=
                      registerBudget() &&
@@ -216,9 +246,9 @@ private:
 
   /// What a thread has for tiles, after the producer's share and its scalars.
   int64_t registerBudget() const {
-    return warpgroups > 2            ? 132
-           : traits.hasBusyRegions() ? tileRegisters - 8
-                                     : tileRegisters;
+    return warpgroups > 2                              ? 132
+           : traits.hasBusyRegions() || traits.isSmall ? tileRegisters - 8
+                                                       : tileRegisters;
   }
 
   /// A thread holds one f32 for every two columns of a tile, half as much of a
@@ -285,7 +315,7 @@ private:
 
   int64_t widestBlock() const {
     bool isBusy = traits.isBusyBesidesDropout();
-    int64_t columns = stages == 0 ? 64
+    int64_t columns = stages == 0 || traits.isSmall ? 64
                       : isBusy || (warpgroups > 2 && traits.depths.size() > 1)
                           ? 96
                           : 128;
@@ -297,7 +327,7 @@ private:
     bool halves = traits.dropoutOps && columns == 128;
     int64_t step = traits.hasFloat8Values ? float8Depth : tileStep;
     while (columns > step && (registers(columns) > registerBudget() ||
-                              sharedBytes(columns) > chip.sharedBytes))
+                              sharedBytes(columns) > getSharedLimit()))
       columns -= halves && columns > 64 ? 64 : step;
     // A few blocks share a known length evenly, so that little is padding.
     if (int64_t length = traits.columnLength;
@@ -349,6 +379,12 @@ MainLoopTiles startTiles(Operation *op, const MainLoopTraits &traits,
   }
   // Only the caller knows whether the kernel before is independent.
   schedule.dependentLaunch = std::nullopt;
+  if (!traits.isBf16x6)
+    schedule.bf16x6 = std::nullopt;
+  schedule.smallTiles = traits.isSmall ? Schedule::Field(1) : std::nullopt;
+  if (!chip.hasTma || !chip.mmaFor(traits.element) || traits.gathers ||
+      schedule.synchronous == 1 || schedule.fillsOwnBuffers() || traits.fewRows)
+    schedule.workQueue = std::nullopt;
   schedule.fiveMatmuls =
       traits.addsToQueries ? Schedule::Field(1) : std::nullopt;
   // Sorting by position says nothing of the cost under a mask that reads data,
@@ -363,6 +399,8 @@ MainLoopTiles startTiles(Operation *op, const MainLoopTraits &traits,
     schedule.vector =
         traits.aligned ? chip.vectorBytes / tile::storageBytes(traits.element)
                        : 1;
+  if (traits.isBf16x6)
+    return tiles;
   if (!chip.mmaFor(traits.element)) {
     schedule.stages = schedule.overlap = schedule.tmaStore = std::nullopt;
     schedule.synchronous = schedule.copy = schedule.registerOperands =
@@ -389,6 +427,8 @@ MainLoopTiles startTiles(Operation *op, const MainLoopTraits &traits,
 bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
                            int64_t second) {
   const Chip &chip = Chip::of(op);
+  if (takesBf16x6(op, element, first, second))
+    return first + second <= widestBf16x6;
   int64_t most = maxOutput(chip, element, 2);
   if (!chip.mmaFor(element))
     return std::max(first, second) <= most;
@@ -413,17 +453,31 @@ bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
   return cost(both, both) <= cost(both, {first}) + cost({first}, {second});
 }
 
-bool tilefuse::allowsFiveMatmuls(Operation *op, const MainLoopTraits &traits,
+/// Whether TMA feeds warpgroups as it is, and the heads have up to 128 columns.
+static bool isPlainWarpgroupLoop(Operation *op, const MainLoopTraits &traits,
                                  StringRef kernel) {
-  // Wider gradients leave no registers for dQ.
-  constexpr int64_t widest = 128;
   const Chip &chip = Chip::of(op);
   Schedule schedule = getOverrides(op, kernel);
   return chip.hasTma && chip.mmaFor(traits.element) &&
          !chip.mmaOf(schedule)->isSynchronous() &&
          !schedule.fillsOwnBuffers() && schedule.stages != 0 &&
          traits.aligned && !traits.widens &&
-         *llvm::max_element(traits.depths) <= widest;
+         *llvm::max_element(traits.streams) <= 128;
+}
+
+/// Wider gradients leave no registers for dQ.
+bool tilefuse::allowsFiveMatmuls(Operation *op, const MainLoopTraits &traits,
+                                 StringRef kernel) {
+  return isPlainWarpgroupLoop(op, traits, kernel);
+}
+
+/// Wider heads leave no shared memory for a second workgroup.
+bool tilefuse::allowsSmallTiles(Operation *op, const MainLoopTraits &traits,
+                                StringRef kernel) {
+  return isPlainWarpgroupLoop(op, traits, kernel) &&
+         getOverrides(op, kernel).rows.value_or(0) <=
+             Chip::of(op).warpgroupMma->rows &&
+         !traits.gathers && !traits.hasFloat8Scores && !traits.tableColumns;
 }
 
 bool tilefuse::holdsWholeRows(Operation *op, const MainLoopTraits &traits) {
@@ -488,6 +542,8 @@ tilefuse::chooseMainLoopTiles(Operation *op, const MainLoopTraits &traits,
         tiles.maxOutput <= mma.maxColumns)
       return op->emitError("the schedule needs ")
              << mma.rows << " rows for each warpgroup";
+  } else if (traits.isBf16x6) {
+    chooseBf16x6Tiles(tiles, chip, traits);
   } else {
     if (!chip.isCpu())
       fill(schedule.warps, 256 / chip.waveSize);

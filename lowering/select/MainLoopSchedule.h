@@ -64,6 +64,8 @@ struct MainLoopTraits {
   /// If the regions read a table of blocks, their size. A tile within one such
   /// block reads one entry, and is skipped or full as a whole.
   int64_t tableRows = 0, tableColumns = 0;
+  /// Whether that table is made from lists of blocks.
+  bool hasLists = false;
   /// Whether a loop over keys also adds to dQ, with a fifth matmul.
   bool addsToQueries = false;
   /// Whether Q K^T runs in fp8, and whether P V does too.
@@ -71,8 +73,10 @@ struct MainLoopTraits {
 
   /// The length along the columns, or ShapedType::kDynamic.
   int64_t columnLength = mlir::ShapedType::kDynamic;
-  /// Whether it starts on whichever multiprocessors another kernel leaves.
-  bool fillsIn = false;
+  /// Whether f32 matmuls run as six in bf16.
+  bool isBf16x6 = false;
+  /// Whether it takes small tiles; see tile::Schedule.
+  bool isSmall = false;
 
   int64_t countNeighbourRegisters(int64_t warpRows,
                                   const tile::Chip &chip) const {
@@ -94,6 +98,9 @@ bool fitTogether(mlir::Operation *op, mlir::Type element, int64_t first,
 /// Whether the backward pass, with this loop over keys, can take five matmuls.
 bool allowsFiveMatmuls(mlir::Operation *op, const MainLoopTraits &traits,
                        llvm::StringRef kernel);
+
+bool allowsSmallTiles(mlir::Operation *op, const MainLoopTraits &traits,
+                      llvm::StringRef kernel);
 
 /// Whether a tile can have the neighbours' head dimensions, with no padding.
 bool holdsWholeRows(mlir::Operation *op, const MainLoopTraits &traits);

@@ -1,5 +1,7 @@
 #include "lowering/select/Neighbours.h"
 
+#include "lowering/select/Overrides.h"
+
 #include "llvm/ADT/SetOperations.h"
 
 using namespace mlir;
@@ -100,10 +102,7 @@ StringRef fusion::findObjection(Operation *op, const Group &group,
   tile::Schedule overrides = tile::scheduleOverrides(op);
   tile::Schedule::Field wish =
       isPrologue ? overrides.prologue : overrides.epilogue;
-  // These choose rules, not tiles.
-  overrides.prologue = overrides.epilogue = overrides.fiveMatmuls =
-      overrides.fp8Matmuls = std::nullopt;
-  if (wish == 0 || (forward && !wish && overrides != tile::Schedule()))
+  if (wish == 0 || (forward && !wish && setsTiles(overrides)))
     return "the function sets a schedule of its own";
   const AxisList &columns = along.back();
   if (group.getNodes().size() > maxNodes)

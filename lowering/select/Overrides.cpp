@@ -14,3 +14,10 @@ tile::Schedule tilefuse::getOverrides(Operation *op, StringRef kernel) {
   }
   return schedule;
 }
+
+bool tilefuse::setsTiles(tile::Schedule schedule) {
+  schedule.prologue = schedule.epilogue = schedule.fiveMatmuls =
+      schedule.smallTiles = schedule.fp8Matmuls = schedule.bf16x6 =
+          std::nullopt;
+  return schedule != tile::Schedule();
+}

@@ -14,6 +14,9 @@ constexpr llvm::StringLiteral tunedAttributeName = "tilefuse.tuned";
 /// silent, what was tuned for this one.
 tile::Schedule getOverrides(mlir::Operation *op, llvm::StringRef kernel);
 
+/// Whether a function's schedule has any field but those that choose rules.
+bool setsTiles(tile::Schedule schedule);
+
 } // namespace tilefuse
 
 #endif

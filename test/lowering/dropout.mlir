@@ -5,7 +5,7 @@
 // DEFINE: %{rows} = %examples/dropout_add_layer_norm.mlir
 // DEFINE: %{heads} = %examples/dropout_attention.mlir
 // RUN: tilefuse compile %{rows} --target sm_90a --emit tile | FileCheck %s --check-prefix FUSED
-// RUN: tilefuse compile %{heads} --target sm_90a --emit tile | FileCheck %s --check-prefix FUSED
+// RUN: tilefuse compile %{heads} --target sm_80 --emit tile | FileCheck %s --check-prefix FUSED
 // RUN: tilefuse compile %{rows} --target sm_90a,gfx942,host -o %t.bundle
 // RUN: tilefuse compile %{heads} --target sm_90a,host -o %t.bundle
 // RUN: tilefuse run %{rows} --device cpu --check -i seed=1 -i step=2

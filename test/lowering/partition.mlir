@@ -34,7 +34,8 @@ func.func @least_row_maximum(%x: tensor<?x256xf32>) -> tensor<f32> {
 // CHECK-LABEL: func @packed
 // CHECK-COUNT-3: tile.view %arg0 {{.*}} -> !tile.view<2x8x?x64xf16, strides [?, 64, ?, 1], align 16>
 // CHECK: tile.view %arg1 {{.*}} -> !tile.view<2x8x?x64xf16, strides [?, 64, ?, 1], align 16>
-// CHECK: tile.kernel "packed_k0
+// CHECK: tile.kernel "packed_k0"
+// CHECK: tile.kernel "packed_k0_small"
 func.func @packed(%qkv: tensor<2x?x1536xf16>) -> tensor<2x?x512xf16> {
   %heads = fuse.reshape %qkv : tensor<2x?x1536xf16> -> tensor<2x?x24x64xf16>
   %all = fuse.transpose %heads order [0, 2, 1, 3] : tensor<2x?x24x64xf16> -> tensor<2x24x?x64xf16>

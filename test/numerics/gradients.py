@@ -1,11 +1,11 @@
 """Holds a function's gradients to the accuracy rule, against PyTorch's autograd."""
 
 import functools
-import re
 
 import torch
 from accuracy import locate
 from buffers import POISON, as_bits
+from graphs import with_schedule
 from harness import as_tuple, build, fail, guarding, hold_to_rule, result_types
 from layouts import contiguous, normal
 
@@ -25,13 +25,6 @@ def backpropagate(function, wanted, arriving, *values):
 
 def float_tensors(parameters):
     return [i for i, p in enumerate(parameters) if "float" in p.dtype and p.shape is not None]
-
-
-def with_schedule(source, fields):
-    if "#tile.schedule<" in source:
-        return source.replace("#tile.schedule<", f"#tile.schedule<{fields}, ")
-    schedule = f"attributes {{tile.schedule = #tile.schedule<{fields}>}}"
-    return re.sub(r"(func\.func @f\([^{]*)\{(?=\s)", rf"\1{schedule} {{", source, count=1)
 
 
 def with_parts(source):

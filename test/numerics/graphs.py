@@ -1,6 +1,7 @@
 """Writes the source of small graphs. Each defines one function, `@f`."""
 
 import itertools
+import re
 
 import torch
 
@@ -122,3 +123,10 @@ def attention_graph(variant, dtype, qk_dim, v_dim, *, lse, scale, queries=None):
         out=tensor(dtype, None, None, queries, v_dim),
         lse=tensor(score_type, None, None, queries),
     )
+
+
+def with_schedule(source, fields):
+    if "#tile.schedule<" in source:
+        return source.replace("#tile.schedule<", f"#tile.schedule<{fields}, ")
+    schedule = f"attributes {{tile.schedule = #tile.schedule<{fields}>}}"
+    return re.sub(r"(func\.func @f\([^{]*)\{(?=\s)", rf"\1{schedule} {{", source, count=1)

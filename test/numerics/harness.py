@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import time
+import zlib
 from unittest import mock
 
 import instruction_sets
@@ -12,6 +13,7 @@ import tilefuse
 import torch
 from accuracy import find_fault, locate, ranges
 from buffers import POISON, Input, Output, as_bits
+from graphs import with_schedule
 from layouts import contiguous, f32, f64
 from tilefuse.graph.torch_calls import Torch
 
@@ -33,6 +35,10 @@ def build(source):
 @functools.cache
 def build_for(source, _instruction_set):
     """A function keeps the host code of its first call."""
+    # Cases are short, and so would all run one of a plan's main loops. Each gets only one, by lot.
+    if "fuse.attention" in source and "attributes" not in source:
+        is_small = int(zlib.crc32(source.encode()) % 3 == 0)
+        source = with_schedule(source, f"small_tiles = {is_small}, five_matmuls = 0")
     return tilefuse.compile(source).f
 
 

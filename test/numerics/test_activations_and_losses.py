@@ -72,7 +72,16 @@ def test_swiglu(device, way, dtype, spread):
     way(device, build(elementwise(dtype, SWIGLU)), draw, lambda a, b: functional.silu(widen(a)) * b)
 
 
-def cross_entropy(width, dtype):
+PICKS = {
+    "product": """%hot = arith.uitofp %is : !flags to !wide
+        %chosen = arith.mulf %hot, %shifted : !wide""",
+    "select": """%zero = arith.constant 0.0 : f32
+        %zeros = fuse.broadcast %zero sizes(%rows) : f32 -> !wide
+        %chosen = arith.select %is, %shifted, %zeros : !flags, !wide""",
+}
+
+
+def cross_entropy(width, dtype, pick):
     """A target that is no class counts no logit."""
     widening = (
         "fuse.reshape %logits : !logits ->" if dtype == f32 else "arith.extf %logits : !logits to"
@@ -90,8 +99,7 @@ def cross_entropy(width, dtype):
         %classes = fuse.iota along 1 sizes(%rows) : !indices
         %wanted = fuse.broadcast %targets along [0] sizes(%rows) : !targets -> !indices
         %is = arith.cmpi eq, %wanted, %classes : !indices
-        %hot = arith.uitofp %is : !flags to !wide
-        %chosen = arith.mulf %hot, %shifted : !wide
+        {PICKS[pick]}
         %logit = fuse.reduce sum %chosen over [1] : !wide -> !column
         %losses = arith.subf %log, %logit : !column
         %mean = fuse.reduce mean %losses over [0] : !column -> !total""",
@@ -108,7 +116,8 @@ def cross_entropy(width, dtype):
 
 @pytest.mark.parametrize("dtype", [bf16, f32], ids=label)
 @pytest.mark.parametrize("width", [10, 1000, 50257], ids=str)
-def test_cross_entropy(device, way, width, dtype):
+@pytest.mark.parametrize("pick", PICKS)
+def test_cross_entropy(device, way, width, dtype, pick):
     outside = [-1, -100, width, 2**32 + 3, -(2**63), 2**63 - 1]
     targets = torch.tensor([0, 3, width // 2, width - 1, *outside])
 
@@ -120,4 +129,20 @@ def test_cross_entropy(device, way, width, dtype):
     def draw():
         return normal(len(targets), width, dtype=dtype) * 4, targets
 
-    way(device, build(cross_entropy(width, dtype)), draw, formula)
+    way(device, build(cross_entropy(width, dtype, pick)), draw, formula)
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("width", [6000, 50257], ids=str)
+def test_cross_entropy_of_logits_that_are_not_finite(device, width):
+    """Whole threads, warps and workgroups see only minus infinity, or only tiny terms."""
+    logits = normal(7, width, dtype=f32)
+    logits[0, 1:] = logits[1, : width - 9] = logits[2] = -torch.inf
+    logits[3, 77], logits[4, -1] = torch.inf, torch.nan
+    logits[5, : width // 2] -= 1e4
+    logits[6] += 1e6
+    targets = torch.tensor([0, width - 1, 5, 5, 5, 5, 5])
+    function = build(cross_entropy(width, f32, "select"))
+    losses, _ = launch(device, function, [logits, targets], [targets.shape, ()])
+    expected = functional.cross_entropy(logits.double(), targets, reduction="none")
+    torch.testing.assert_close(losses, expected.float(), equal_nan=True)

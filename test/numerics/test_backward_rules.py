@@ -1,9 +1,11 @@
-"""A plan with both of attention's backward rules runs one, by the sizes of a launch."""
+"""A plan with two sets of attention's main loops runs one, by the sizes of a launch."""
 
 import pytest
+import tilefuse
 import torch
 from attention_case import Attention
-from gradients import backpropagate
+from gradients import backpropagate, check_gradients
+from harness import check
 from layouts import bf16, normal
 from torch.nn import functional
 from variants import Variant
@@ -19,10 +21,10 @@ ONE_CORNER = Variant(
 
 
 @pytest.mark.parametrize(
-    ("heads", "queries", "takes_five"), [(19, 2048, True), (18, 2048, False), (19, 2047, False)]
+    ("heads", "queries", "takes_five"), [(30, 1024, True), (29, 1024, False), (30, 1023, False)]
 )
 def test_sizes_choose(hopper, heads, queries, takes_five, simulated_kernels):
-    function = Attention(ONE_CORNER, dim=128, lse=False).function
+    function = tilefuse.compile(Attention(ONE_CORNER, dim=128, lse=False).source).f
     values = [normal(1, heads, it, 128, dtype=bf16) for it in (queries, 2048, 2048, queries)]
     actual = backpropagate(function, range(3), [0], *(it.to(hopper) for it in values))
     corners = [it[:, :, :CORNER].double() for it in values]
@@ -33,3 +35,12 @@ def test_sizes_choose(hopper, heads, queries, takes_five, simulated_kernels):
     if hopper == "cpu":
         ran = [name in simulated_kernels() for name in ("_all", "_queries")]
         assert ran == [takes_five, not takes_five]
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("way", [check, check_gradients], ids=["forward", "backward"])
+@pytest.mark.parametrize(("length", "is_small"), [(200, True), (384, False)])
+def test_lengths_choose_the_size_of_tiles(hopper, way, length, is_small, simulated_kernels):
+    case = Attention(batch=1, key_heads=1, queries=length, lse=False)
+    way(hopper, tilefuse.compile(case.source).f, case.draw, case.formula)
+    assert hopper == "cuda" or ("_small" in simulated_kernels()) == is_small

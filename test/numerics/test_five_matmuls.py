@@ -12,8 +12,8 @@ import test_sparse_attention as sparse
 import tilefuse
 import torch
 from attention_case import Attention
-from gradients import backpropagate, check_gradients, with_schedule
-from graphs import label
+from gradients import backpropagate, check_gradients
+from graphs import label, with_schedule
 from harness import guarding, wait
 from layouts import bf16, f16, f32, misaligned, normal, token_major
 from ragged_case import Ragged

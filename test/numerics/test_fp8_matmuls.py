@@ -6,8 +6,7 @@ import pytest
 import tilefuse
 import torch
 from attention_case import Attention
-from gradients import with_schedule
-from graphs import label
+from graphs import label, with_schedule
 from harness import build, launch, retype
 from layouts import f32, f64, misaligned, token_major
 from ragged_case import Ragged

@@ -68,6 +68,7 @@ ATTENTION_SCHEDULES = {
         switch: [0, 1]
         for switch in ("overlap", "ping_pong", "persistent", "tma_store", "synchronous")
     },
+    **{switch: [0, 1] for switch in ("work_queue", "small_tiles", "five_matmuls", "bf16x6")},
 }
 SHORT = [1, 2, 3, 4, 5, 6, 8, 12, 17, 32, 45]
 WIDTHS = [1, 2, 3, 7, 8, 16, 24, 32, 33, 64, 64, 96, 100, 128, 128, 256, 257, 384, 768, 1000]

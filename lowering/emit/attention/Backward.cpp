@@ -21,8 +21,10 @@
 #include "lowering/emit/attention/Accumulator.h"
 #include "lowering/emit/attention/QuerySums.h"
 #include "lowering/emit/attention/RowTerms.h"
+#include "lowering/emit/attention/RuleChoice.h"
 #include "lowering/emit/attention/Rules.h"
 #include "lowering/emit/attention/Softmax.h"
+#include "lowering/emit/attention/WorkQueues.h"
 
 #include <cmath>
 #include <map>
@@ -39,7 +41,8 @@ public:
   static void append(TileBuilder &b, fuse::AttentionGradientOp op,
                      const AttentionProblem &problem, RowTerms &terms,
                      const Accumulators &accumulators, GradientLoop loop,
-                     const MainLoopTiles &tiles, StringRef launch, Value runs);
+                     const MainLoopTiles &tiles, StringRef launch,
+                     StringRef name, WorkQueues &queues, Value runs);
 
 private:
   /// The order of the accumulators, of which absent ones are unused zeros.
@@ -90,8 +93,7 @@ void GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
                             const AttentionProblem &problem, RowTerms &terms,
                             const Accumulators &accumulators, GradientLoop loop,
                             const MainLoopTiles &tiles, StringRef launch,
-                            Value runs) {
-  std::string name = getKernelName(launch, loop.name);
+                            StringRef name, WorkQueues &queues, Value runs) {
   SmallVector<StringRef> gradients;
   std::optional<QuerySums> sums;
   if (loop.queries) {
@@ -112,7 +114,7 @@ void GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
   BlockScheduler scheduler(b, problem, tiles, loop.rows, dimension, name,
                            /*fewestRows=*/0,
                            sums ? sums->getOffsets() : nullptr,
-                           sums ? sums->tickets : Value());
+                           sums ? sums->tickets : queues.add(tiles.schedule));
   {
     MainLoop mainLoop(b, problem, scheduler, name,
                       "attention's gradient for " + listed);
@@ -334,16 +336,6 @@ void GradientKernel::addToCaptures(RegionEvaluator &adjoint, Value difference,
   }
 }
 
-/// Larger sizes never make this false, so the workspace grows with them.
-Value repaysFiveMatmuls(TileBuilder &b, const AttentionProblem &problem) {
-  Value keys = b.i64(1);
-  for (Axis axis : {BatchAxis, HeadAxis, LengthAxis})
-    keys = b.mul(keys, b.extent(problem.key.view, axis));
-  return b.both(b.atMost(b.i64(fewestQueriesForFive),
-                         b.extent(problem.query.view, LengthAxis)),
-                b.atMost(b.i64(fewestKeysForFive), keys));
-}
-
 } // namespace
 
 SmallVector<GradientLoop>
@@ -395,24 +387,28 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
     }
   }
 
-  // The kernels of a rule get work tiles only if it `runs`, which may be null.
-  auto emitRule = [&](KeyLoop keyLoop, Value runs) -> LogicalResult {
-    auto listKernels = [&] {
-      return llvm::to_vector(b.getBlock()->getOps<tile::KernelOp>());
+  WorkQueues queues(b, terms.kernel);
+  LogicalResult status = success();
+  auto appendLoops = [&](KeyLoop keyLoop, bool isSmall, Value runs) {
+    auto getName = [&](StringRef loop) {
+      return isSmall ? getSmallTwin(loop) : loop.str();
     };
-    size_t before = listKernels().size();
     SmallVector<tile::KernelOp> overlapping;
     SmallVector<GradientLoop> ordered = listGradientLoops(op, problem, keyLoop);
-    if (loops.lookup("queries").schedule.dependentLaunch &&
+    if (loops.lookup(getName("queries")).schedule.dependentLaunch &&
         keyLoop != KeyLoop::All)
       std::rotate(ordered.begin(), ordered.begin() + 1, ordered.end());
     for (const GradientLoop &loop : ordered) {
-      if (!loops.contains(loop.name))
-        return op.emitError("the schedule lacks the main loop ") << loop.name;
-      const MainLoopTiles &tiles = loops.at(loop.name);
+      std::string own = getName(loop.name);
+      if (!loops.contains(own)) {
+        status = op.emitError("the schedule lacks the main loop ") << own;
+        return;
+      }
+      const MainLoopTiles &tiles = loops.at(own);
       GradientKernel::append(b, op, problem, terms, accumulators, loop, tiles,
-                             name, runs);
-      tile::KernelOp kernel = listKernels().back();
+                             name, getKernelName(name, own), queues, runs);
+      tile::KernelOp kernel =
+          llvm::to_vector(b.getBlock()->getOps<tile::KernelOp>()).back();
       // A dependent launch overlaps the main loops before it, so the small
       // kernels that prepare it go ahead of those.
       if (!tiles.schedule.dependentLaunch)
@@ -421,22 +417,29 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
         earlier->moveBefore(kernel);
       overlapping.push_back(kernel);
     }
-    for (auto [index, kernel] : llvm::enumerate(listKernels()))
-      if (runs && index >= before) {
-        TileBuilder ahead(kernel.getLoc(), kernel);
-        kernel.getWorkTilesMutable().set(
-            ahead.select(runs, kernel.getWorkTiles(), ahead.i64(0)));
-      }
-    return success();
+  };
+  auto emitRule = [&](KeyLoop keyLoop, bool isSmall, Value runs) {
+    runOnlyIf(b, runs, [&] { appendLoops(keyLoop, isSmall, runs); });
   };
   KeyLoop seven = loops.contains("keys") && !loops.contains("values")
                       ? KeyLoop::KeysAndValues
                       : KeyLoop::Keys;
-  if (!loops.contains(fiveMatmulLoop))
-    return emitRule(seven, {});
-  if (!loops.contains("keys"))
-    return emitRule(KeyLoop::All, {});
-  Value isLarge = repaysFiveMatmuls(b, problem);
-  return success(succeeded(emitRule(seven, b.negate(isLarge))) &&
-                 succeeded(emitRule(KeyLoop::All, isLarge)));
+  bool hasFive = loops.contains(fiveMatmulLoop);
+  if (hasFive && !loops.contains("keys")) {
+    emitRule(KeyLoop::All, /*isSmall=*/false, {});
+    return status;
+  }
+  Value isLarge = hasFive ? repaysFiveMatmuls(b, problem) : b.boolean(false);
+  Value takesSeven = b.negate(isLarge);
+  if (std::string twin = getSmallTwin("keys");
+      loops.contains(twin) && loops.contains("keys")) {
+    Value isShort =
+        repaysSmallTiles(b, problem, Key, loops.at("keys"), loops.at(twin));
+    emitRule(seven, /*isSmall=*/true, b.both(takesSeven, isShort));
+    takesSeven = b.both(takesSeven, b.negate(isShort));
+  }
+  emitRule(seven, /*isSmall=*/false, takesSeven);
+  if (hasFive)
+    emitRule(KeyLoop::All, /*isSmall=*/false, isLarge);
+  return status;
 }

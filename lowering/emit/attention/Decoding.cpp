@@ -14,8 +14,8 @@ constexpr int64_t mostFixedSplits = 16, keysInFixedSplit = 512;
 /// Bounds the workspace: the rows of partial results for each multiprocessor.
 constexpr int64_t partialRowsForProcessor = 256;
 /// The partial results that the merge loads at once. Each round costs a
-/// microsecond.
-constexpr int64_t mergedAtOnce = 48;
+/// microsecond. Wide rows come with many heads, and so with fewer splits.
+constexpr int64_t mergedAtOnce = 48, wideMergedAtOnce = 16, wideColumns = 256;
 
 enum Term : uint8_t { LevelTerm, SumTerm, TermCount };
 
@@ -195,18 +195,19 @@ OnlineSoftmax::Partial SplitKScheduler::merge(const Values &row, Value count,
   Value zero = b.real(0, type), nothing = b.real(-INFINITY, type);
   Values start = {b.spread(zero, {1, columns}), b.spread(nothing, {1, 1}),
                   b.spread(zero, {1, 1})};
+  int64_t atOnce = columns < wideColumns ? mergedAtOnce : wideMergedAtOnce;
   Value begin = b.i32(0);
-  auto loop = scf::ForOp::create(b, begin, count, b.i32(mergedAtOnce), start);
+  auto loop = scf::ForOp::create(b, begin, count, b.i32(atOnce), start);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
   Value first = loop.getInductionVar();
-  Value stored = b.less(enumerate(b, {first, 0, mergedAtOnce}), count);
+  Value stored = b.less(enumerate(b, {first, 0, atOnce}), count);
   auto load = [&](Value view, Value from, int64_t width) -> Value {
     Values coordinates = row;
     coordinates.append({first, from});
-    return tile::LoadOp::create(
-        b, RankedTensorType::get({mergedAtOnce, width}, type), view,
-        coordinates, ArrayRef<int64_t>{-1, -1, 0, 1}, stored);
+    return tile::LoadOp::create(b, RankedTensorType::get({atOnce, width}, type),
+                                view, coordinates,
+                                ArrayRef<int64_t>{-1, -1, 0, 1}, stored);
   };
   ValueRange sofar = loop.getRegionIterArgs();
   OnlineSoftmax::Partial merged = mergePartials(
@@ -228,8 +229,9 @@ void SplitKScheduler::appendMerge(Value output, Value logSumExp,
   int64_t dimension =
       output || neighbours.hasEpilogue() ? problem.value.dimension() : 1;
   int64_t columns =
-      neighbours.hasEpilogue()
-          ? dimension
+      neighbours.hasEpilogue() ? dimension
+      : dimension > wideColumns
+          ? wideColumns
           : std::clamp<int64_t>(llvm::PowerOf2Ceil(dimension), 16, 32);
   tile::Schedule schedule;
   if (!chip.isCpu())

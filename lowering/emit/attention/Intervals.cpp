@@ -188,8 +188,11 @@ std::optional<Interval> IntervalEvaluator::logic(Operation *op,
                                                  ArrayRef<Interval> operands) {
   if (!isa<arith::AndIOp, arith::OrIOp>(op))
     return std::nullopt;
-  return Interval{b.reapply(op, {operands[0].low, operands[1].low}),
-                  b.reapply(op, {operands[0].high, operands[1].high})};
+  auto combine = [&](Value lhs, Value rhs) {
+    return isa<arith::AndIOp>(op) ? b.both(lhs, rhs) : b.either(lhs, rhs);
+  };
+  return Interval{combine(operands[0].low, operands[1].low),
+                  combine(operands[0].high, operands[1].high)};
 }
 
 std::optional<Interval> IntervalEvaluator::conversion(Operation *op,
@@ -199,9 +202,11 @@ std::optional<Interval> IntervalEvaluator::conversion(Operation *op,
     return narrow(source, type);
   if (!isa<arith::ExtSIOp, arith::ExtUIOp>(op))
     return std::nullopt;
-  Interval ends = {b.reapply(op, source.low), b.reapply(op, source.high)};
-  if (source.low.getType().isInteger(1))
-    return Interval{b.min(ends.low, ends.high), b.max(ends.low, ends.high)};
+  if (source.low.getType().isInteger(1)) {
+    Value first = b.reapply(op, source.low), last = b.reapply(op, source.high);
+    return Interval{b.min(first, last), b.max(first, last)};
+  }
+  Interval ends = {b.convert(source.low, type), b.convert(source.high, type)};
   return isa<arith::ExtSIOp>(op) ? ends : provided(isNatural(source), ends);
 }
 

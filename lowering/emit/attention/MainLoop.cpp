@@ -12,6 +12,8 @@ MainLoop::MainLoop(TileBuilder &builder, const AttentionProblem &problem,
     : b(builder), plan(builder.saveInsertionPoint()), problem(problem),
       tiles(scheduler.tiles), grid(scheduler.grid), ascends(scheduler.ascends),
       mask(builder, problem.mask, problem.lowered, grid, name) {
+  if (tiles.schedule.bf16x6 == 1)
+    bf16x6.emplace(b);
   std::string description = summary.str();
   for (auto [region, text] : {std::pair{&problem.score, ", its score region"},
                               {&problem.mask, ", its mask region"},
@@ -107,6 +109,10 @@ Value MainLoop::multiply(const Operand &lhs, const Operand &rhs,
                          BlockIndex at) {
   auto type =
       RankedTensorType::get({tiles.rows, tiles.columns}, problem.scoreType);
+  // Kernels that own keys must find the scores that the forward pass had.
+  if (bf16x6)
+    return bf16x6->multiply(type, lhs.tile, rhs.tile, /*transposed=*/true,
+                            /*isMirrored=*/grid.rows == Key);
   if (lhs.tile)
     return tile::MatmulOp::create(b, type, lhs.tile, rhs.tile, Value(),
                                   /*transposed=*/true);
@@ -127,6 +133,9 @@ Value MainLoop::multiply(const Operand &lhs, const Operand &rhs,
 }
 
 Value MainLoop::accumulate(Value sum, Value lhs, Value rhs) {
+  if (bf16x6)
+    return b.add(
+        sum, bf16x6->multiply(sum.getType(), lhs, rhs, /*transposed=*/false));
   return tile::MatmulOp::create(b, sum.getType(),
                                 b.convert(lhs, problem.element), rhs, sum,
                                 /*transposed=*/false);

@@ -13,6 +13,7 @@
 #ifndef TILEFUSE_LOWERING_EMIT_ATTENTION_MAINLOOP_H
 #define TILEFUSE_LOWERING_EMIT_ATTENTION_MAINLOOP_H
 
+#include "lowering/emit/attention/Bf16x6.h"
 #include "lowering/emit/attention/TileScheduler.h"
 
 namespace tilefuse {
@@ -104,6 +105,7 @@ private:
   mlir::Value headBits;
   tile::KernelOp kernel;
   mlir::Value keyScale;
+  std::optional<Bf16x6> bf16x6;
 
 public:
   WorkTile workTile;

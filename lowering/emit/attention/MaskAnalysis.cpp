@@ -1,6 +1,9 @@
 #include "lowering/emit/attention/MaskAnalysis.h"
 
+#include "lowering/emit/attention/Intervals.h"
 #include "lowering/graph/BlockLists.h"
+
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace tilefuse;
@@ -77,4 +80,43 @@ bool MaskAnalysis::hidesKeysByHead() {
   return llvm::any_of(keyConditions, [&](Value condition) {
     return traitsOf(condition).positions[Head];
   });
+}
+
+/// Whether the mask is sure to hide these keys from the query in the middle of
+/// a long sequence.
+static bool hidesFromMiddle(Region &mask, int64_t middle, int64_t first,
+                            int64_t last) {
+  Block scratch;
+  TileBuilder b(mask.getLoc(), mask.getContext());
+  b.setInsertionPointToEnd(&scratch);
+  IntervalEvaluator intervals(b, [&](Value value) -> std::optional<Interval> {
+    std::optional<Position> position = positionOf(value);
+    if (position == Key)
+      return Interval{b.i32(first), b.i32(last)};
+    if (position >= Query) {
+      Value point = b.i32(position == Query ? middle : 2 * middle);
+      return Interval{point, point};
+    }
+    if (APInt constant; matchPattern(value, m_ConstantInt(&constant))) {
+      Value point = b.integer(constant.getSExtValue(), value.getType());
+      return Interval{point, point};
+    }
+    Operation *op = definitionInRegion(value);
+    if (!op || op->getNumOperands() == 0 || isOpaque(op))
+      return anyInterval(b, value.getType());
+    return std::nullopt;
+  });
+  return matchPattern(intervals.evaluate(resultOf(mask)).high, m_Zero());
+}
+
+std::optional<int64_t> tilefuse::findWindow(Region &mask) {
+  constexpr int64_t middle = 1 << 20, narrowest = 32, widest = 1024;
+  if (mask.empty())
+    return std::nullopt;
+  bool isCausal = hidesFromMiddle(mask, middle, middle + 1, 2 * middle - 1);
+  for (int64_t reach = narrowest; reach <= widest; reach *= 2)
+    if (hidesFromMiddle(mask, middle, 0, middle - reach - 1) &&
+        hidesFromMiddle(mask, middle, middle + reach + 1, 2 * middle - 1))
+      return isCausal ? reach : 2 * reach;
+  return std::nullopt;
 }

@@ -54,6 +54,9 @@ private:
   llvm::DenseMap<mlir::Value, Traits> traits;
 };
 
+/// If the mask is known to be a window, a bound on its width: a power of two.
+std::optional<int64_t> findWindow(mlir::Region &mask);
+
 /// Whether intervals cannot follow the op.
 bool isOpaque(mlir::Operation *op);
 

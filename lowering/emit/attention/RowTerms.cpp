@@ -48,7 +48,7 @@ RowTerms::RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
                 .rowThreads = std::min(columns / vector, chip.waveSize)};
   else if (!chip.isCpu())
     schedule = {.vector = 1, .warps = 1, .rowThreads = 1};
-  auto kernel = tile::KernelOp::create(
+  kernel = tile::KernelOp::create(
       b, name, b.mul(b.mul(batch, heads), groups), schedule,
       "the terms of each row of attention" + neighbours.summarize());
   OpBuilder::InsertionGuard guard(b);

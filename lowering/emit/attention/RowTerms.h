@@ -35,6 +35,9 @@ public:
   /// The same from marked shifts, with no load.
   mlir::Value hasMark(mlir::Value shifts);
 
+  /// The one that computes the terms.
+  tile::KernelOp kernel;
+
 private:
   enum Term : uint8_t { ShiftTerm, DeltaTerm, BaseTerm, TermCount };
 

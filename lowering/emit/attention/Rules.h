@@ -14,13 +14,13 @@ using MainLoops = llvm::StringMap<MainLoopTiles>;
 /// The forward pass has one of these, or both.
 constexpr llvm::StringLiteral forwardLoop = "forward", decodeLoop = "decode";
 
-/// The backward pass's one main loop with five matmuls. Its work tiles must be
-/// long, to repay the pass over dQ's sums and the lack of a persistent kernel.
-/// And the keys of all batches and heads must give enough of them to fill a
-/// chip, which with seven the loop over queries helps to do.
+/// The backward pass's one main loop with five matmuls.
 constexpr llvm::StringLiteral fiveMatmulLoop = "all";
-constexpr int64_t fewestQueriesForFive = 2048,
-                  fewestKeysForFive = int64_t{300} * 128;
+
+/// Where the lengths of each launch choose, a loop has a twin with small tiles.
+inline std::string getSmallTwin(llvm::StringRef loop) {
+  return loop == forwardLoop ? "small" : ("small_" + loop).str();
+}
 
 std::string getKernelName(llvm::StringRef launch, llvm::StringRef loop);
 

@@ -118,7 +118,7 @@ void BlockScheduler::divideIntoL2Groups() {
   if (cacheBytes) {
     int64_t tokenBytes = (problem.key.dimension() + problem.value.dimension()) *
                          problem.key.type().getElementBytes();
-    if (tickets)
+    if (isOrdered())
       tokenBytes +=
           problem.key.dimension() * tile::storageBytes(problem.scoreType);
     bool ownsQueries = grid.rows == Query;
@@ -129,16 +129,20 @@ void BlockScheduler::divideIntoL2Groups() {
                          b.apply<arith::DivSIOp>(tile::ProcessorsOp::create(b),
                                                  b.i64(sharers * dies)));
     l2GroupHeads = b.max(l2GroupHeads, one);
-    if (ownsQueries)
-      l2GroupHeads =
-          b.mul(l2GroupHeads, sharingHeads ? sharingHeads : b.max(group, one));
-    // With GQA, a head's keys have few and long work tiles. Under a causal mask
-    // the longest is twice the mean, so it takes two waves to end with it.
-    else if (dies == 1 && !problem.sequences.isPacked(Key))
+    // Under a causal mask the longest work tile is twice the mean. So a group
+    // takes two waves to end with it, or to give each workgroup a long and a
+    // short one.
+    Value sharing = !ownsQueries   ? one
+                    : sharingHeads ? sharingHeads
+                                   : b.max(group, one);
+    if (dies == 1 && !problem.sequences.isPacked(grid.rows) &&
+        (!ownsQueries || tiles.schedule.persistent == 1))
       l2GroupHeads =
           b.max(l2GroupHeads,
-                b.ceilDiv(b.mul(tile::ProcessorsOp::create(b), b.i64(2)),
-                          b.max(blocks, one)));
+                b.ceilDiv(b.mul(tile::ProcessorsOp::create(b),
+                                b.i64(2 * tiles.schedule.resident.value_or(1))),
+                          b.mul(b.max(blocks, one), sharing)));
+    l2GroupHeads = b.mul(l2GroupHeads, sharing);
   }
   l2Groups = b.max(b.ceilDiv(allHeads, l2GroupHeads), one);
   missingHeads = b.i64(0);
@@ -187,7 +191,7 @@ WorkTile BlockScheduler::locate(Value tileIndex) {
   auto [rank, member] = divide(within, heads);
   Value descending = b.equal(b.both(b.sub(narrow(l2Groups), l2Group), one),
                              narrow(b.i64(grid.rows == Query)));
-  Value own = tickets
+  Value own = isOrdered()
                   ? rank
                   : b.select(descending, b.sub(b.sub(ranks, one), rank), rank);
   Value flatHead = b.add(firstHead, member), exists;

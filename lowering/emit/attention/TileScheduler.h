@@ -70,13 +70,13 @@ class BlockScheduler : public TileScheduler {
 public:
   /// Sequences with fewer than `fewestRows` tokens are left to another kernel.
   /// If `offsets` is given and fails, all packed rows count as spare ones.
-  /// With `tickets`, a counter that starts at zero, it is ordered.
+  /// `tickets`, a counter that starts at zero, may number the work tiles.
   BlockScheduler(TileBuilder &builder, const AttentionProblem &problem,
                  const MainLoopTiles &tiles, Position rows, int64_t dimension,
                  llvm::StringRef name, int64_t fewestRows = 0,
                  OffsetCheck *offsets = nullptr, mlir::Value tickets = {});
   WorkTile locate(mlir::Value tileIndex) override;
-  bool isOrdered() const override { return static_cast<bool>(tickets); }
+  bool isOrdered() const override { return tiles.schedule.fiveMatmuls == 1; }
 
 private:
   void divideAmongDies();

@@ -19,7 +19,7 @@ int64_t MainLoopTiles::partOf(int64_t dimension) const {
 }
 
 void MainLoopTiles::adaptTo(const tile::Chip &chip, Type element) {
-  if (!chip.mmaFor(element))
+  if (!chip.mmaFor(element) && !schedule.fp8Matmuls && schedule.bf16x6 != 1)
     return;
   const tile::MmaInstruction &mma = *chip.mmaOf(schedule);
   outputStep = std::max(tileStep, mma.columnStep);

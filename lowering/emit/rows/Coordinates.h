@@ -40,6 +40,8 @@ public:
   /// Lets the tile start at `start` along a column axis.
   void place(const Atom *axis, mlir::Value start);
   void define(const Atom *atom, mlir::Value index);
+  /// Gives a column axis one value for each row.
+  void pin(const Atom *axis, mlir::Value index) { known[axis] = {index}; }
 
   /// `shape`, with the dimensions of `axes` at their full size, or at 1.
   tile::Index withAxes(tile::Index shape, const Atoms &axes, bool full) const;

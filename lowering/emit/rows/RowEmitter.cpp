@@ -123,8 +123,10 @@ void RowEmitter::emitPlaced(ArrayRef<Node *> targets) {
   for (Node *node : missing)
     byLevel[levels.at(node)].push_back(node);
   for (const Nodes &level : llvm::make_second_range(byLevel)) {
-    for (const auto &[loops, batch] : groupByLoops(
-             llvm::filter_to_vector(level, isReduction), &Node::reduced))
+    Nodes reductions = llvm::filter_to_vector(level, [&](Node *node) {
+      return isReduction(node) && !takeShortcut(node);
+    });
+    for (const auto &[loops, batch] : groupByLoops(reductions, &Node::reduced))
       emitReductions(loops, batch);
     emitInOrder(llvm::filter_to_vector(
         level, [](Node *node) { return node->kind == Node::Kind::Store; }));
@@ -179,7 +181,6 @@ Values RowEmitter::loopOver(ArrayRef<const Atom *> loops,
 /// exchange data only once, after it.
 void RowEmitter::emitReductions(ArrayRef<const Atom *> loops,
                                 ArrayRef<Node *> batch) {
-  auto kinds = llvm::map_to_vector(batch, getReduceKind);
   Nodes inputs;
   Values initial;
   for (Node *node : batch) {
@@ -212,15 +213,30 @@ void RowEmitter::emitReductions(ArrayRef<const Atom *> loops,
   });
 
   SmallVector<Type> types;
-  for (auto [node, source] : llvm::zip_equal(batch, sources))
-    types.push_back(RankedTensorType::get(
-        coordinates.withAxes(tile::shapeOf(source.getType()), node->reduced,
-                             /*full=*/false),
-        getElementTypeOrSelf(source)));
+  SmallVector<tile::ReduceKind> kinds;
+  Values operands;
+  SmallVector<Value *> results;
+  for (Node *node : batch)
+    values[node] = {};
+  for (auto [node, source] : llvm::zip_equal(batch, sources)) {
+    auto append = [&](tile::ReduceKind kind, Value &result) {
+      types.push_back(RankedTensorType::get(
+          coordinates.withAxes(tile::shapeOf(source.getType()), node->reduced,
+                               /*full=*/false),
+          getElementTypeOrSelf(source)));
+      kinds.push_back(kind);
+      operands.push_back(source);
+      results.push_back(&result);
+    };
+    append(getReduceKind(node), values[node]);
+    for (OnlineSum &online : onlineSums)
+      if (online.maximum == node)
+        append(tile::ReduceKind::SumExp, online.belowMaximum);
+  }
   auto reduce = tile::ReduceOp::create(builder, batch.front()->value.getLoc(),
-                                       types, sources, kinds);
-  for (auto [node, result] : llvm::zip_equal(batch, reduce.getResults()))
-    values[node] = result;
+                                       types, operands, kinds);
+  for (auto [place, result] : llvm::zip_equal(results, reduce.getResults()))
+    *place = result;
 }
 
 Value RowEmitter::getIdentity(const Node *reduction) {
@@ -336,6 +352,12 @@ Value RowEmitter::emitNode(Node &node) {
 void RowEmitter::emit(const RowSchedule &schedule) {
   if (coordinates.getGrid().columns.storesPartials)
     return emitRunningSums(schedule);
+  // Only exchanges between warps are slow enough to repay these.
+  const tile::Chip &chip = tile::Chip::of(builder.getBlock()->getParentOp());
+  if (schedule.schedule.rowThreads > chip.waveSize) {
+    findOnlineSums();
+    startPicks();
+  }
   emitPlaced(group.getStores());
   Batches batches = groupByLoops(group.getStores(), &Node::axes);
   // A store in place has every loop, and the others may read what it replaces.

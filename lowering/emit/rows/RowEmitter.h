@@ -64,6 +64,11 @@ private:
   Values sumRows(NodeRange partials, ValueRange sums, Value mask);
   void storePartials(NodeRange partials, ValueRange sums);
 
+  // In Shortcuts.cpp.
+  void findOnlineSums();
+  void startPicks();
+  bool takeShortcut(Node *sum);
+
   // In Find.cpp.
   Value emitFind(const Node &node);
   bool isScalar(const Node &find, ValueRange range) const;
@@ -85,6 +90,23 @@ private:
   llvm::DenseMap<const Node *, unsigned> levels;
   /// The nodes that this scope can see. A store has a null value.
   llvm::MapVector<const Node *, Value> values;
+
+  /// A sum of exp(x - shift), which comes out of the exchange for max(x).
+  struct OnlineSum {
+    Node *sum, *maximum, *shift;
+    Value belowMaximum;
+  };
+  llvm::SmallVector<OnlineSum, 1> onlineSums;
+  /// A sum in which only the term at `index` counts.
+  struct Pick {
+    Node *sum, *term;
+    Value index;
+    /// What the term needs that is the same all along the sum.
+    Nodes invariants;
+    /// Has the summed axis at `index`.
+    std::unique_ptr<RowEmitter> emitter;
+  };
+  std::vector<Pick> picks;
 };
 
 } // namespace tilefuse::fusion

@@ -2,6 +2,7 @@
 
 #include "dialect/fuse/GraphBuilder.h"
 #include "lowering/graph/Simplify.h"
+#include "lowering/graph/gradient/OneHotSums.h"
 
 #include "mlir/Analysis/TopologicalSortUtils.h"
 #include "mlir/IR/IRMapping.h"
@@ -110,6 +111,7 @@ FailureOr<Derivative> gradient::split(Joint joint,
   outputs.append(sources.saved);
   OwningOpRef<func::FuncOp> forward = extractForward(joint, outputs);
   OwningOpRef<func::FuncOp> backward = extractBackward(joint, outputs, sources);
+  shortenOneHotSums(backward->front());
   if (failed(simplify(*forward)) || failed(simplify(*backward)))
     return failure();
 

@@ -21,9 +21,10 @@
 // STRIDED: ld.global.u16
 // STRIDED: wgmma.mma_async
 
-// f32 is true f32.
-// RUN: %{ptx} --function single | FileCheck %s --check-prefix=SINGLE --implicit-check-not=mma --implicit-check-not=tf32 --implicit-check-not=f16
-// SINGLE: fma.rn.f32
+// f32 keeps all its bits: each matmul is six in bf16, and never one in tf32.
+// RUN: %{ptx} --function single | FileCheck %s --check-prefix=SINGLE --implicit-check-not=tf32
+// SINGLE-COUNT-12: wgmma.commit_group
+// SINGLE-NOT: wgmma.commit_group
 
 // Asking for more registers than the workgroup was launched with would hang.
 // Here each of 3 warpgroups starts with 80.

@@ -237,7 +237,7 @@ func.func @wide_counter(%counter: !tile.view<i64, strides [], align 8>) {
 // -----
 
 func.func @ticket_in_the_plan(%counter: !tile.view<i32, strides [], align 4>) {
-  // expected-error @+1 {{must stand at the top of a kernel}}
+  // expected-error @+1 {{must stand in a kernel}}
   %ticket = tile.ticket %counter : !tile.view<i32, strides [], align 4>
   return
 }

@@ -3,8 +3,8 @@
 
 // RUN: sed s/DIMENSION/128/ %s | %{kernels} --wrt q --wrt k --wrt v | FileCheck %s --check-prefix=ALL
 // ALL: fused: the terms of each row of attention
-// ALL: fused: attention's gradient for queries, its score region
 // ALL: fused: attention's gradient for keys and values, its score region
+// ALL: fused: attention's gradient for queries, its score region
 
 // RUN: sed s/DIMENSION/128/ %s | %{kernels} --wrt v | FileCheck %s --check-prefix=VALUES --implicit-check-not='for queries' --implicit-check-not='for keys'
 // VALUES: fused: attention's gradient for values,
@@ -14,20 +14,20 @@
 // APART: fused: attention's gradient for keys,
 // APART: fused: attention's gradient for values,
 
-// Matmuls use the tensor cores and TMA, and nothing is atomic.
-// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt q --wrt k --wrt v --emit asm | FileCheck %s --check-prefix=PTX --implicit-check-not=atom.
-// PTX-LABEL: .entry {{.*}}_queries
+// Matmuls use the tensor cores and TMA, and no sum is atomic.
+// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt q --wrt k --wrt v --emit asm | FileCheck %s --check-prefix=PTX --implicit-check-not='{{(atom|red)\..*f32}}'
+// PTX-LABEL: .entry {{.*}}_keys
 // PTX-DAG: cp.async.bulk.tensor
 // PTX-DAG: wgmma.mma_async
-// PTX-LABEL: .entry {{.*}}_keys
+// PTX-LABEL: .entry {{.*}}_queries
 // PTX-DAG: cp.async.bulk.tensor
 // PTX-DAG: wgmma.mma_async
 
 // The second kernel uses programmatic dependent launch, on a chip that has it.
 // RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt q --wrt k --wrt v --emit plan | FileCheck %s --check-prefix=EARLY
-// EARLY: _queries"
-// EARLY: "starts_early": false
 // EARLY: _keys"
+// EARLY: "starts_early": false
+// EARLY: _queries"
 // EARLY-NOT: "name"
 // EARLY: "starts_early": true
 // RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_80 --grad --wrt q --wrt k --wrt v --emit plan | not grep '"starts_early": true'

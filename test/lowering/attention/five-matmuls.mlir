@@ -4,8 +4,8 @@
 // RUN: sed 's/DIMENSION/128/; s/FIELDS//' %s | %{compile} --emit tile | FileCheck %s
 // CHECK: tile.kernel "f_backward_k0_clear"
 // CHECK: tile.kernel "f_backward_k0_all"
-// CHECK: tile.ticket
 // CHECK: } consumer {
+// CHECK: tile.ticket
 // CHECK: tile.ping_pong_arrive
 // CHECK: tile.shared_load
 // CHECK: %[[S:.*]] = tile.matmul_start %[[K:[0-9]+]], %[[Q:[0-9]+]] transposed
@@ -39,13 +39,13 @@
 // With no schedule, the sizes decide: here, if they are known, and else at launch.
 // DEFINE: %{kernels} = sed 's/attributes.*{$/{/' | %{compile} --emit tile | grep 'tile.kernel' | FileCheck %s --check-prefixes
 // RUN: sed 's/DIMENSION/128/' %s | %{kernels} ANY,SEVEN,FIVE
-// RUN: sed 's/?x?x?xDIMENSION/4x8x2048x128/' %s | %{kernels} ANY,FIVE
-// RUN: sed 's/?x?x?xDIMENSION/?x?x1024x128/' %s | %{kernels} ANY,SEVEN
+// RUN: sed 's/?x?x?xDIMENSION/8x8x1024x128/' %s | %{kernels} ANY,FIVE
+// RUN: sed 's/?x?x?xDIMENSION/?x?x512x128/' %s | %{kernels} ANY,SEVEN
 // RUN: sed 's/?x?x?xDIMENSION/1x8x2048x128/' %s | %{kernels} ANY,SEVEN
-// RUN: sed 's/DIMENSION/64/' %s | %{kernels} ANY,SEVEN
+// RUN: sed 's/DIMENSION/96/' %s | %{kernels} ANY,SEVEN
 // ANY: _terms"
-// SEVEN-NEXT: _queries"
 // SEVEN-NEXT: _keys"
+// SEVEN-NEXT: _queries"
 // FIVE-NEXT: _clear"
 // FIVE-NEXT: _all"
 // FIVE-NEXT: _round"

@@ -3,7 +3,7 @@
 
 !heads = tensor<?x?x?x64xf16>
 
-module attributes {tile.target = "sm_90a"} {
+module attributes {tile.target = "sm_80"} {
 
 // CHECK-LABEL: func @no_mask_visits_every_block
 // CHECK: tile.kernel

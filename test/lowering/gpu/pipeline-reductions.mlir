@@ -11,12 +11,14 @@ module attributes {tile.target = "sm_90a"} {
 // CHECK: tile.send %arg1 to %[[PIPELINE]]
 // CHECK-NEXT: tile.bulk_reduce %[[PIPELINE]] to %arg2, %arg3
 
-// One ticket serves all roles, and only the sender works out the order.
-// ROLES: tile.ticket
-// ROLES-NEXT: tile.warp_specialize producer {
+// Each role waits for the ticket, and only the sender works out the order.
+// ROLES: tile.warp_specialize producer {
+// ROLES-NEXT: tile.ticket
 // ROLES-NEXT: } consumer {
+// ROLES-NEXT: tile.ticket
 // ROLES-NEXT: tile.send
 // ROLES-NEXT: } sender {
+// ROLES-NEXT: tile.ticket
 // ROLES-NEXT: arith.trunci
 // ROLES-NEXT: arith.addi
 // ROLES-NEXT: tile.bulk_reduce

@@ -21,7 +21,7 @@ from .cases import CASES, Case, shrink
 from .route import Route, Start
 
 OURS = "tilefuse"
-_TURNS = 3
+_TURNS = 4
 _HEADINGS = [
     *("model", "route", "step ms", "over the best peer", "peak GB", "first call s"),
     *("weights ms", "attention ms", "other ms", "outside weights, over that peer"),
@@ -60,8 +60,10 @@ def _start(
 
 
 def _tabulate(running: list[Running], lists_kernels: bool) -> list[list[str]]:
+    # A card throttles as it warms, so every other turn runs backwards.
     turns = [
-        [it.process.submit(route.time_steps).result() for it in running] for _ in range(_TURNS)
+        [it.process.submit(route.time_steps).result() for it in running[::way]][::way]
+        for way in (1, -1) * (_TURNS // 2)
     ]
     steps = [statistics.median(seconds for seconds, _ in own) for own in zip(*turns, strict=True)]
     profiles = [it.process.submit(route.profile).result() for it in running]

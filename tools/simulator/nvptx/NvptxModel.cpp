@@ -139,6 +139,31 @@ bool decodeLoadOrStore(Statement &statement) {
   return writes || statement.write(0, words);
 }
 
+bool decodePairedAdd(Statement &statement) {
+  if (statement.opcode != "red.global.add.v2.f32")
+    return false;
+  Registers inputs = {statement.guard, statement.readOne(0)};
+  inputs.append(statement.read(1));
+  return statement.decoder.act({}, inputs, [](Wave &wave, Operands operands) {
+    ++wave.cluster.counts.globalAccesses;
+    for (unsigned lane : wave.lanes()) {
+      if (!operands.input(0)[lane])
+        continue;
+      std::array<float, 2> sums;
+      std::byte *place =
+          wave.findGlobal(lane, operands.input<uint64_t>(1)[lane], sizeof(sums),
+                          sizeof(sums), true);
+      if (!place)
+        return false;
+      std::memcpy(&sums, place, sizeof(sums));
+      for (auto [index, sum] : enumerate(sums))
+        sum += bit_cast<float>(operands.input(2 + index)[lane]);
+      std::memcpy(place, &sums, sizeof(sums));
+    }
+    return true;
+  });
+}
+
 bool decodeMove(Statement &statement) {
   Decoder &decoder = statement.decoder;
   if (statement.is("elect.sync")) {
@@ -200,10 +225,10 @@ private:
       return isHopper && decodeWgmma(statement);
     if (statement.is("setmaxnreg") && !isHopper)
       return false;
-    return decodeLoadOrStore(statement) || decodeMove(statement) ||
-           decodeOrderedWrite(statement) || decodeBarrier(statement) ||
-           decodeMbarrier(statement) || decodeBulkCopy(statement) ||
-           decodeMatrixMove(statement);
+    return decodeLoadOrStore(statement) || decodePairedAdd(statement) ||
+           decodeMove(statement) || decodeOrderedWrite(statement) ||
+           decodeBarrier(statement) || decodeMbarrier(statement) ||
+           decodeBulkCopy(statement) || decodeMatrixMove(statement);
   }
 
   unsigned capability;

@@ -32,11 +32,15 @@ std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
     vary("columns", [](int64_t n) {
       return Values{n + 16, n - 16, n + 32, n - 32, n + 48};
     });
-  if (hasWarpgroups)
+  if (hasWarpgroups) {
+    // These choose other main loops, and are absent where they are off.
+    for (const char *rule : {"small_tiles", "five_matmuls"})
+      steps.push_back({{rule, !chosen.contains(rule)}});
     vary("rows", [](int64_t n) { return Values{n + 64, n - 64}; });
-  else
+  } else {
     for (const char *field : {"row_threads", "warps", "rows", "cluster"})
       vary(field, scale);
+  }
   if (chosen.contains("row_threads") && chosen.contains("warps"))
     for (size_t way : {0, 1})
       steps.push_back({{"row_threads", scale(chosen.at("row_threads"))[way]},
@@ -65,8 +69,8 @@ std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
   if (chosen.contains("warps") && !chosen.contains("resident"))
     for (int64_t resident : {2, 4})
       steps.push_back({{"resident", resident}});
-  for (const char *field :
-       {"overlap", "persistent", "turns", "bulk_store", "synchronous"})
+  for (const char *field : {"overlap", "persistent", "work_queue", "turns",
+                            "bulk_store", "synchronous"})
     vary(field, flip);
   return steps;
 }

@@ -93,6 +93,10 @@ static std::optional<bool> fold(const AttentionProblem &problem,
   return constant ? std::optional(*constant != 0) : std::nullopt;
 }
 
+/// The main loops that choose together.
+static constexpr std::array<StringLiteral, 5> choosingLoops = {
+    forwardLoop, fiveMatmulLoop, "keys", "queries", "measure"};
+
 /// The function's wish for one of the fields that choose between main loops, or
 /// else the tuner's, which it notes for the kernel that it was timing.
 static tile::Schedule::Field
@@ -102,12 +106,17 @@ findChoice(const AttentionProblem &problem, StringRef launch,
   tile::Schedule own = tile::scheduleOverrides(problem.op);
   if (setsTiles(own))
     return (own.*field).value_or(0);
-  for (StringRef loop :
-       {StringRef(forwardLoop), StringRef(fiveMatmulLoop), StringRef("keys")})
-    for (const std::string &name : {loop.str(), getSmallTwin(loop)})
-      if (tile::Schedule::Field wish =
-              getOverrides(problem.op, getKernelName(launch, name)).*field)
-        return wish;
+  for (StringRef loop : choosingLoops) {
+    if (tile::Schedule::Field wish =
+            getOverrides(problem.op, getKernelName(launch, loop)).*field)
+      return wish;
+    // A twin has small tiles anyway, and to say so is no wish.
+    tile::Schedule::Field wish =
+        getOverrides(problem.op, getKernelName(launch, getSmallTwin(loop))).*
+        field;
+    if (wish && (field != &tile::Schedule::smallTiles || wish == 0))
+      return wish;
+  }
   return std::nullopt;
 }
 
@@ -121,8 +130,9 @@ static FailureOr<TileSizes> chooseSizes(const AttentionProblem &problem,
                                         Position rows, MainLoopTraits traits) {
   tile::Schedule::Field wish =
       findChoice(problem, launch, &tile::Schedule::smallTiles);
-  if (wish == 0 ||
-      !allowsSmallTiles(problem.op, traits, getKernelName(launch, loop)))
+  if (wish == 0 || traits.gathers || traits.hasFloat8Scores ||
+      traits.tableColumns ||
+      !isPlainWarpgroupLoop(problem.op, traits, getKernelName(launch, loop)))
     return TileSizes::Usual;
   if (wish == 1)
     return TileSizes::Small;
@@ -134,10 +144,14 @@ static FailureOr<TileSizes> chooseSizes(const AttentionProblem &problem,
   FailureOr<MainLoopTiles> small = chooseMainLoopTiles(problem.op, traits, "");
   if (failed(usual) || failed(small))
     return failure();
+  // Tuned tiles that do not say that they are small would not fit.
+  bool isTuned = llvm::any_of(choosingLoops, [&](StringRef other) {
+    return setsTiles(getOverrides(problem.op, getKernelName(launch, other)));
+  });
   if (std::optional<bool> repays = fold(problem, [&](TileBuilder &b) {
         return repaysSmallTiles(b, problem, rows, *usual, *small);
       }))
-    return *repays ? TileSizes::Small : TileSizes::Usual;
+    return *repays && !isTuned ? TileSizes::Small : TileSizes::Usual;
   // Others gain too rarely to be worth compiling twice.
   return *llvm::max_element(traits.streams) <= 64 && !traits.prologue &&
                  !traits.epilogue
@@ -293,7 +307,7 @@ static LogicalResult selectBackward(fuse::AttentionGradientOp op,
     std::string name = getKernelName(launch, all.name);
     MainLoopTraits traits = describe(op, problem, all);
     std::optional<bool> takes = takesFiveMatmuls(problem, launch, traits, all);
-    if (takes != false && allowsFiveMatmuls(op, traits, name)) {
+    if (takes != false && isPlainWarpgroupLoop(op, traits, name)) {
       FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(op, traits, name);
       if (failed(tiles))
         return failure();

@@ -453,9 +453,8 @@ bool tilefuse::fitTogether(Operation *op, Type element, int64_t first,
   return cost(both, both) <= cost(both, {first}) + cost({first}, {second});
 }
 
-/// Whether TMA feeds warpgroups as it is, and the heads have up to 128 columns.
-static bool isPlainWarpgroupLoop(Operation *op, const MainLoopTraits &traits,
-                                 StringRef kernel) {
+bool tilefuse::isPlainWarpgroupLoop(Operation *op, const MainLoopTraits &traits,
+                                    StringRef kernel) {
   const Chip &chip = Chip::of(op);
   Schedule schedule = getOverrides(op, kernel);
   return chip.hasTma && chip.mmaFor(traits.element) &&
@@ -463,21 +462,6 @@ static bool isPlainWarpgroupLoop(Operation *op, const MainLoopTraits &traits,
          !schedule.fillsOwnBuffers() && schedule.stages != 0 &&
          traits.aligned && !traits.widens &&
          *llvm::max_element(traits.streams) <= 128;
-}
-
-/// Wider gradients leave no registers for dQ.
-bool tilefuse::allowsFiveMatmuls(Operation *op, const MainLoopTraits &traits,
-                                 StringRef kernel) {
-  return isPlainWarpgroupLoop(op, traits, kernel);
-}
-
-/// Wider heads leave no shared memory for a second workgroup.
-bool tilefuse::allowsSmallTiles(Operation *op, const MainLoopTraits &traits,
-                                StringRef kernel) {
-  return isPlainWarpgroupLoop(op, traits, kernel) &&
-         getOverrides(op, kernel).rows.value_or(0) <=
-             Chip::of(op).warpgroupMma->rows &&
-         !traits.gathers && !traits.hasFloat8Scores && !traits.tableColumns;
 }
 
 bool tilefuse::holdsWholeRows(Operation *op, const MainLoopTraits &traits) {

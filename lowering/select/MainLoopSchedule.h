@@ -95,12 +95,11 @@ struct MainLoopTraits {
 bool fitTogether(mlir::Operation *op, mlir::Type element, int64_t first,
                  int64_t second);
 
-/// Whether the backward pass, with this loop over keys, can take five matmuls.
-bool allowsFiveMatmuls(mlir::Operation *op, const MainLoopTraits &traits,
-                       llvm::StringRef kernel);
-
-bool allowsSmallTiles(mlir::Operation *op, const MainLoopTraits &traits,
-                      llvm::StringRef kernel);
+/// Whether TMA feeds warpgroups with heads of up to 128, as five matmuls and
+/// small tiles need. Wider ones leave no registers for dQ, and no shared memory
+/// for a second workgroup.
+bool isPlainWarpgroupLoop(mlir::Operation *op, const MainLoopTraits &traits,
+                          llvm::StringRef kernel);
 
 /// Whether a tile can have the neighbours' head dimensions, with no padding.
 bool holdsWholeRows(mlir::Operation *op, const MainLoopTraits &traits);

@@ -1,6 +1,7 @@
 """Hopper's backward pass of five matmuls, in which work tiles add to dQ in order."""
 
 import functools
+import zlib
 
 import harness
 import pytest
@@ -26,7 +27,9 @@ USUAL = {"causal", "window_by_head_and_batch", "checkerboard", "small_blocks", "
 
 @functools.cache
 def build_with_five(source, _instruction_set):
-    return tilefuse.compile(with_schedule(source, "five_matmuls = 1")).f
+    # In the simulator one persistent workgroup takes every ticket, so half of the cases have many.
+    fields = f"five_matmuls = 1, persistent = {zlib.crc32(source.encode()) % 2}"
+    return tilefuse.compile(with_schedule(source, fields)).f
 
 
 @pytest.fixture(autouse=True)
@@ -137,6 +140,9 @@ def test_captured_gradients_in_deterministic_mode(hopper):
     torch.use_deterministic_algorithms(True)
     try:
         gradients.test_captured_gradients_in_deterministic_mode(hopper, "relative_positions")
+        # One key head's large scores would overflow under another group's statistics.
+        case = Attention("alibi", batch=1, heads=4, key_heads=2, queries=64, lse=False)
+        case.check(hopper, lambda q, k, *_: k[:, 0].mul_(40), way=check_gradients)
     finally:
         torch.use_deterministic_algorithms(False)
 

@@ -76,7 +76,9 @@ public:
                  llvm::StringRef name, int64_t fewestRows = 0,
                  OffsetCheck *offsets = nullptr, mlir::Value tickets = {});
   WorkTile locate(mlir::Value tileIndex) override;
-  bool isOrdered() const override { return tiles.schedule.fiveMatmuls == 1; }
+  bool isOrdered() const override {
+    return tickets && tiles.schedule.fiveMatmuls == 1;
+  }
 
 private:
   void divideAmongDies();

@@ -283,26 +283,6 @@ Value RowEmitter::emitGather(const Node &node) {
   return value;
 }
 
-/// Null unless it compares an i64 index with what is the same along its axis,
-/// as a loss does with its target.
-Value RowEmitter::emitOneHot(const Node &node) {
-  auto test = node.value.getDefiningOp<arith::CmpIOp>();
-  if (!test || test.getPredicate() != arith::CmpIPredicate::eq ||
-      !getElementTypeOrSelf(test.getLhs()).isInteger(64) ||
-      node.operands.size() != 2)
-    return {};
-  for (size_t side : {0, 1}) {
-    const Node *index = node.operands[side];
-    while (index->kind == Node::Kind::Copy)
-      index = index->operands.front();
-    if (index->kind == Node::Kind::Iota)
-      return coordinates.isAt(
-          index->position[index->value.getDefiningOp<fuse::IotaOp>().getAxis()],
-          values.lookup(node.operands[1 - side]));
-  }
-  return {};
-}
-
 Value RowEmitter::emitNode(Node &node) {
   for (auto [lookup, table] : llvm::zip_equal(node.lookups, node.tables))
     coordinates.define(lookup, values.lookup(table));
@@ -350,14 +330,15 @@ Value RowEmitter::emitNode(Node &node) {
 }
 
 void RowEmitter::emit(const RowSchedule &schedule) {
+  // Only exchanges between warps are slow enough to repay a shortcut.
+  const tile::Chip &chip = tile::Chip::of(builder.getBlock()->getParentOp());
+  bool spansWarps = schedule.schedule.rowThreads > chip.waveSize;
+  if (spansWarps)
+    findOnlineSums();
   if (coordinates.getGrid().columns.storesPartials)
     return emitRunningSums(schedule);
-  // Only exchanges between warps are slow enough to repay these.
-  const tile::Chip &chip = tile::Chip::of(builder.getBlock()->getParentOp());
-  if (schedule.schedule.rowThreads > chip.waveSize) {
-    findOnlineSums();
+  if (spansWarps)
     startPicks();
-  }
   emitPlaced(group.getStores());
   Batches batches = groupByLoops(group.getStores(), &Node::axes);
   // A store in place has every loop, and the others may read what it replaces.

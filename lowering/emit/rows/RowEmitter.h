@@ -54,7 +54,6 @@ private:
   Value emitNode(Node &node);
   Value emitConcat(const Node &node);
   Value emitGather(const Node &node);
-  Value emitOneHot(const Node &node);
   Value getZero(const Node &node);
   Value getIdentity(const Node *reduction);
 
@@ -66,6 +65,7 @@ private:
 
   // In Shortcuts.cpp.
   void findOnlineSums();
+  Value emitOneHot(const Node &node);
   void startPicks();
   bool takeShortcut(Node *sum);
 

@@ -46,7 +46,9 @@ void RowEmitter::findOnlineSums() {
   Nodes reductions = group.getNodes(Node::Kind::Reduce);
   for (Node *sum : reductions) {
     if (!reducesBy(sum, fuse::ReduceKind::Sum) ||
-        !isPlaced(sum->operands.front()))
+        !llvm::all_of(sum->reduced, [&](const Atom *axis) {
+          return coordinates.isPlaced(axis);
+        }))
       continue;
     // Exponentials with another use would be computed twice.
     Node *power = sum->operands.front();
@@ -79,28 +81,44 @@ static bool isZero(Node *node) {
           matchPattern(node->value, m_Zero()));
 }
 
-/// The i64 that `test` compares with the position along `axis`, or null.
-static Node *findPickedIndex(Node *test, const Atom *axis) {
+namespace {
+/// A comparison of a position with an i64, as a loss makes with its target.
+struct OneHot {
+  const Index &position;
+  Node *index;
+};
+} // namespace
+
+static std::optional<OneHot> matchOneHot(const Node *test) {
   auto comparison = computedBy<arith::CmpIOp>(test);
   if (!comparison || comparison.getPredicate() != arith::CmpIPredicate::eq ||
-      !getElementTypeOrSelf(comparison.getLhs()).isInteger(64))
-    return nullptr;
-  for (size_t side : {0, 1}) {
-    Node *count = skipCopies(test->operands[side]);
-    Node *index = skipCopies(test->operands[1 - side]);
-    if (count->kind == Node::Kind::Iota && !index->axes.contains(axis) &&
-        count->position[count->value.getDefiningOp<fuse::IotaOp>().getAxis()] ==
-            Index::of(axis))
-      return index;
-  }
-  return nullptr;
+      !getElementTypeOrSelf(comparison.getLhs()).isInteger(64) ||
+      test->operands.size() != 2)
+    return std::nullopt;
+  for (size_t side : {0, 1})
+    if (Node *count = skipCopies(test->operands[side]);
+        count->kind == Node::Kind::Iota)
+      return OneHot{
+          count->position[count->value.getDefiningOp<fuse::IotaOp>().getAxis()],
+          test->operands[1 - side]};
+  return std::nullopt;
+}
+
+/// Null unless it is one whose index is the same along its position.
+Value RowEmitter::emitOneHot(const Node &node) {
+  std::optional<OneHot> test = matchOneHot(&node);
+  return test ? coordinates.isAt(test->position, lookup(test->index)) : Value();
 }
 
 /// The index at which alone `term` is not zero, or null.
 static Node *findOnlyTerm(Node *term, const Atom *axis) {
   if (!computedBy<arith::SelectOp>(term) || !isZero(term->operands[2]))
     return nullptr;
-  return findPickedIndex(skipCopies(term->operands[0]), axis);
+  std::optional<OneHot> test = matchOneHot(skipCopies(term->operands[0]));
+  if (!test || test->position != Index::of(axis))
+    return nullptr;
+  Node *index = skipCopies(test->index);
+  return index->axes.contains(axis) ? nullptr : index;
 }
 
 /// Whether a node needs no more than a new value of its axes to be evaluated

@@ -345,14 +345,14 @@ IDS = torch.zeros(2, 64, dtype=torch.int64)
 def test_masks_are_bounded_without_a_pass_over_all_pairs(mask_mod, summaries):
     """Intervals of positions and summaries of linear size then tell which blocks to skip."""
     function = tilefuse.jit(lambda x: tilefuse.attention(x, x, x, mask_mod=mask_mod))
-    text = function.mlir(torch.empty(2, 2, 64, 64, dtype=torch.bfloat16))
+    text = function.mlir(torch.empty(2, 2, 64, 128, dtype=torch.bfloat16))
     assert "select" not in text
     driver = Path(tilefuse.__file__).parent / "bin" / "tilefuse"
     command = [driver, "compile", "-", "--target", "sm_90a", "--emit", "tile"]
     lowered = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
     assert "tile.find" in lowered
-    # A summary is [batch, heads, query blocks, key blocks, 2].
-    extents = [found.split(", ") for found in re.findall(r"tile.workspace\[(.*?)\]", lowered)]
+    # A summary is [batch, heads, query blocks, key blocks, 2]. A work queue's counter has no axes.
+    extents = [found.split(", ") for found in re.findall(r"tile.workspace\[(%.*?)\]", lowered)]
     assert [sum(x.startswith("%c1_") for x in it[2:4]) for it in extents] == [1] * summaries
 
 

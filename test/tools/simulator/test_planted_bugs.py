@@ -196,9 +196,11 @@ def test_hopper_attention(report, edit, expected):
     assert re.search(expected, report(ATTENTION, "sm_90a", edit))
 
 
+# Workgroups run one after another here, so a persistent one would take every ticket.
 FIVE_MATMULS = Graph(
     ATTENTION.source.replace(
-        "-> !heads {", "-> !heads attributes {tile.schedule = #tile.schedule<five_matmuls = 1>} {"
+        "-> !heads {",
+        "-> !heads attributes {tile.schedule = #tile.schedule<five_matmuls = 1, persistent = 0>} {",
     ),
     ("--grad", "--shape", "q=1x1x200x128", "--shape", "k=1x1x900x128"),
 )

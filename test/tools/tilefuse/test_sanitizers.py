@@ -9,6 +9,7 @@ from test_driver import DOCS, PACKAGE
 
 HEADS = "--shape q=1x2x150x128"
 PAGED = "--shape q=1x32x26x128 --shape keys=16x8x16x128 --shape table=4x20"
+LATENT = "--shape q=2x128x1x576 --shape cache=6x1x64x576 --shape table=2x3 -i lengths=190,7"
 WIDE = {"768": "40000"}
 # An example, what to replace in it, and the driver's flags.
 SAMPLES = {
@@ -28,6 +29,14 @@ SAMPLES = {
     ),
     "attention": ("causal_attention", {}, "--grad --shape q=1x2x150x128 --shape k=1x1x301x128"),
     "attention of many items": ("causal_attention", {}, "--shape q=1x140x20x128"),
+    "small tiles": ("causal_attention", {"128x": "64x"}, "--grad --shape q=1x150x50x64"),
+    "five matmuls": (
+        "causal_attention",
+        {
+            "-> !heads {": "-> !heads attributes {tile.schedule = #tile.schedule<five_matmuls = 1>} {"
+        },
+        f"--grad {HEADS}",
+    ),
     "attention on sm_80": ("causal_attention", {}, f"--grad {HEADS} --target sm_80"),
     "attention in f32": (
         "causal_attention",
@@ -50,6 +59,7 @@ SAMPLES = {
         {},
         "--grad --shape q=1x150x4x128 --shape k=1x150x2x128 -i offsets=2,70,70,71,147",
     ),
+    "latent": ("serving/latent_attention", {}, LATENT),
     "paged": (
         "serving/paged_attention",
         {},

@@ -295,3 +295,31 @@ def test_a_tuned_chunk_keeps_a_rows_bits_whatever_the_batch(tuning_file):
         flags = ["-i", f"x={name}.npy", "-i", "gain=0.1", "-o", f"y={name}_y.npy"]
         drive("run", "norm.mlir", "--target", "sm_90a", "--simulate", *flags)
     np.testing.assert_array_equal(np.load("few_y.npy"), np.load("all_y.npy")[:5])
+
+
+@pytest.mark.parametrize(
+    ("heads", "fields", "wanted", "unwanted"),
+    [
+        ("50x64xbf16", {"columns": 112}, "columns = 112", "small_tiles"),
+        (
+            "50x64xbf16",
+            {"columns": 32, "small_tiles": 1},
+            "columns = 32.*small_tiles",
+            "rows = 128",
+        ),
+        ("4096x64xbf16", {"small_tiles": 1}, "small_tiles", "rows = 192"),
+        ("200x64xf32", {"columns": 32, "bf16x6": 1}, "columns = 32.*bf16x6", "rows = 32"),
+        ("200x64xf32", {"rows": 32}, "bf16x6", "rows = 32"),
+    ],
+)
+def test_tuned_tiles_say_which_main_loop_they_are_for(tuning_file, heads, fields, wanted, unwanted):
+    Path("norm.mlir").write_text(f"""!x = tensor<1x1x{heads}>
+        func.func @norm(%x: !x) -> !x {{
+          %y = fuse.attention %x, %x, %x : !x, !x, !x -> !x
+          return %y : !x
+        }}""")
+    drive("tune", "norm.mlir", "--device", "cpu", "--seconds", "0.001")
+    force(tuning_file, fields, target="sm_90a")
+    chosen = schedule(target="sm_90a")
+    assert re.search(wanted, chosen)
+    assert unwanted not in chosen

@@ -34,8 +34,11 @@ std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
     });
   if (hasWarpgroups) {
     // These choose other main loops, and are absent where they are off.
-    for (const char *rule : {"small_tiles", "five_matmuls"})
-      steps.push_back({{rule, !chosen.contains(rule)}});
+    steps.push_back({{"small_tiles", !chosen.contains("small_tiles")}});
+    // Only the forward pass rotates its loop.
+    if (auto rotates = chosen.find("rotate");
+        rotates != chosen.end() && rotates->second == 0)
+      steps.push_back({{"five_matmuls", !chosen.contains("five_matmuls")}});
     vary("rows", [](int64_t n) { return Values{n + 64, n - 64}; });
   } else {
     for (const char *field : {"row_threads", "warps", "rows", "cluster"})
@@ -72,5 +75,10 @@ std::vector<ScheduleFields> driver::listSteps(const ScheduleFields &chosen) {
   for (const char *field : {"overlap", "persistent", "work_queue", "turns",
                             "bulk_store", "synchronous"})
     vary(field, flip);
+  // Tiles are taken as meant for the plain loops, unless they say otherwise.
+  for (const char *rule : {"small_tiles", "bf16x6"})
+    if (chosen.contains(rule))
+      for (ScheduleFields &step : steps)
+        step.emplace(rule, 1);
   return steps;
 }

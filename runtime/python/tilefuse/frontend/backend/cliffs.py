@@ -46,7 +46,10 @@ def check_builtin(device: torch.device, keys: Any, score: Term) -> None:
 def _shares_logits(shadow: Shadow, region: Region) -> bool:
     read = {shadow.owner(x) for member in region.members for x in member.all_input_nodes}
     logits = max(read - region.members, key=count_elements)
-    return example(logits).requires_grad and not set(shadow.readers(logits)) <= region.members
+    return example(logits).requires_grad and any(
+        other.op == "output" or any(x.requires_grad for x in tensors_in(example(other)))
+        for other in set(shadow.readers(logits)) - region.members
+    )
 
 
 def check_rows(shadow: Shadow, region: Region) -> Region:

@@ -10,6 +10,7 @@ from test_driver import DOCS, PACKAGE
 HEADS = "--shape q=1x2x150x128"
 PAGED = "--shape q=1x32x26x128 --shape keys=16x8x16x128 --shape table=4x20"
 LATENT = "--shape q=2x128x1x576 --shape cache=6x1x64x576 --shape table=2x3 -i lengths=190,7"
+FIVE_MATMULS = "-> !heads attributes {tile.schedule = #tile.schedule<five_matmuls = 1>} {"
 WIDE = {"768": "40000"}
 # An example, what to replace in it, and the driver's flags.
 SAMPLES = {
@@ -30,13 +31,7 @@ SAMPLES = {
     "attention": ("causal_attention", {}, "--grad --shape q=1x2x150x128 --shape k=1x1x301x128"),
     "attention of many items": ("causal_attention", {}, "--shape q=1x140x20x128"),
     "small tiles": ("causal_attention", {"128x": "64x"}, "--grad --shape q=1x150x50x64"),
-    "five matmuls": (
-        "causal_attention",
-        {
-            "-> !heads {": "-> !heads attributes {tile.schedule = #tile.schedule<five_matmuls = 1>} {"
-        },
-        f"--grad {HEADS}",
-    ),
+    "five matmuls": ("causal_attention", {"-> !heads {": FIVE_MATMULS}, f"--grad {HEADS}"),
     "attention on sm_80": ("causal_attention", {}, f"--grad {HEADS} --target sm_80"),
     "attention in f32": (
         "causal_attention",

@@ -28,7 +28,7 @@ def check_heads(device: torch.device, dtype: torch.dtype, dimensions: Sequence[A
     if max(map(hint, dimensions)) > largest:
         raise Left(f"its heads are larger than {largest}")
     if device.type != "cpu" and dtype.itemsize > 2:
-        raise Left("on a GPU, only 16-bit attention is faster than PyTorch's")
+        raise Left("on a GPU, only 16-bit attention is sure to be faster than PyTorch's")
 
 
 def check_builtin(device: torch.device, keys: Any, score: Term) -> None:
@@ -45,10 +45,10 @@ def check_builtin(device: torch.device, keys: Any, score: Term) -> None:
 
 def _shares_logits(shadow: Shadow, region: Region) -> bool:
     read = {shadow.owner(x) for member in region.members for x in member.all_input_nodes}
-    logits = max(read - region.members, key=count_elements)
+    logits = max(read.difference(region.members), key=count_elements)
     return example(logits).requires_grad and any(
         other.op == "output" or any(x.requires_grad for x in tensors_in(example(other)))
-        for other in set(shadow.readers(logits)) - region.members
+        for other in set(shadow.readers(logits)).difference(region.members)
     )
 
 

@@ -115,17 +115,21 @@ mlir::LogicalResult nvptx::emitWarpSpecialize(Thread &t,
 /// The producer is a few blocks ahead, which hides the atomic's latency.
 void nvptx::emitTicket(Thread &t, tile::TicketOp op) {
   IRBuilder<> &b = t.b;
-  Value *place = t.sharedPointer(
-      t.i32(op.getOffset().value_or(0) + 2 * tile::mbarrierBytes));
+  Value *place = t.i32(op.getOffset().value_or(0) + 2 * tile::mbarrierBytes);
   auto take = [&] {
     Value *number = t.vendor.update(AtomicRMWInst::Add,
                                     t.scalar(op.getCounter()), t.i32(1));
-    t.storeWords(number, place, sizeof(int32_t));
+    t.storeWords(number, t.sharedPointer(place), sizeof(int32_t));
   };
+  Value *isFirstLane = b.CreateIsNull(t.lane);
+  // The lane that reads the word is the one that says so, or racecheck would
+  // see no order.
   auto read = [&] {
-    Value *number =
-        t.vendor.uniform(t.loadWords(place, sizeof(int32_t)).front());
-    t.set(op, {b.CreateZExt(number, b.getInt64Ty())});
+    InlinePtx load(b);
+    load.updates(t.i32(0));
+    load.inputs({isFirstLane, t.sharedAddress(place)});
+    Value *word = load.emit("@$1 ld.shared.u32 $0, [$2];").front();
+    t.set(op, {b.CreateZExt(t.vendor.uniform(word), b.getInt64Ty())});
   };
   auto roles = op->getParentOfType<tile::WarpSpecializeOp>();
   if (!roles) {
@@ -144,15 +148,14 @@ void nvptx::emitTicket(Thread &t, tile::TicketOp op) {
   };
   if (roles.getProducer().isAncestor(op->getParentRegion())) {
     awaitPhase(b, empty, b.CreateXor(parity, 1));
-    t.when(b.CreateIsNull(t.lane), [&] {
+    t.when(isFirstLane, [&] {
       take();
       arrive(full);
     });
   }
   awaitPhase(b, full, parity);
   read();
-  emitPtx(b, "bar.warp.sync -1;");
-  t.when(b.CreateIsNull(t.lane), [&] { arrive(empty); });
+  t.when(isFirstLane, [&] { arrive(empty); });
 }
 
 void nvptx::emitShare(Thread &t, tile::ShareOp op, Value *warpgroup) {

@@ -117,7 +117,8 @@ bool decodeFloat8(StringRef name, CallInst &call, Decoder &decoder) {
 
 bool decodeLoadOrStore(Statement &statement) {
   const bool writes = statement.is("st.global");
-  if (!writes && !statement.is("ld.global"))
+  const bool isShared = statement.is("ld.shared");
+  if (!writes && !isShared && !statement.is("ld.global"))
     return false;
   Decoder &decoder = statement.decoder;
   const uint32_t bytes =
@@ -131,11 +132,11 @@ bool decodeLoadOrStore(Statement &statement) {
       writes ? statement.read(1) : decoder.freshWords(count);
   const Register address = statement.readOne(writes ? 0 : 1);
   if (!bytes || (bytes < 4 && count > 1) || words.size() != count ||
-      !decoder.isWide(address))
+      decoder.isWide(address) == isShared)
     return false;
   const uint32_t total = bytes * count;
-  emitTransfer(decoder, {false, writes, total, total}, statement.guard, address,
-               words);
+  emitTransfer(decoder, {isShared, writes, total, total}, statement.guard,
+               address, words);
   return writes || statement.write(0, words);
 }
 

@@ -97,9 +97,8 @@ def test_row_region_becomes_one_call(name, device):
     assert compiled.fused() == ({kind: 1} if device == "cpu" or kind != "gate" else {})
 
 
-@pytest.mark.parametrize(
-    ("reduction", "returns_logits"), [("mean", False), ("none", False), ("mean", True)]
-)
+@pytest.mark.parametrize("returns_logits", [False, True])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_cross_entropy_takes_its_cast(reduction, returns_logits, device):
     def function(x, weight, targets):
         logits = x @ weight

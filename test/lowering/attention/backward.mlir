@@ -14,8 +14,8 @@
 // APART: fused: attention's gradient for keys,
 // APART: fused: attention's gradient for values,
 
-// Matmuls use the tensor cores and TMA, and no sum is atomic.
-// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt q --wrt k --wrt v --emit asm | FileCheck %s --check-prefix=PTX --implicit-check-not='{{(atom|red)\..*f32}}'
+// Matmuls use the tensor cores and TMA, and only the work queue's ticket is atomic.
+// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_90a --grad --wrt q --wrt k --wrt v --emit asm | grep -v 'atom.global.add.u32' | FileCheck %s --check-prefix=PTX --implicit-check-not=atom. --implicit-check-not='{{(atom|red)\..*f32}}'
 // PTX-LABEL: .entry {{.*}}_keys
 // PTX-DAG: cp.async.bulk.tensor
 // PTX-DAG: wgmma.mma_async

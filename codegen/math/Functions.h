@@ -1,7 +1,7 @@
 // The math library, as straight-line code.
 //
 // Each function follows its namesake in C, at zeros, infinities and NaN too,
-// to within a few ulp; docs/targets.md has the measured errors. The quick ones
+// to within a few ulp; docs/numerics.md has the measured errors. The quick ones
 // serve the `afn` flag.
 
 #ifndef TILEFUSE_CODEGEN_MATH_FUNCTIONS_H

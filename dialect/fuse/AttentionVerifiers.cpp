@@ -11,8 +11,6 @@ using namespace mlir;
 using namespace tilefuse;
 using namespace tilefuse::fuse;
 
-constexpr int64_t dynamic = ShapedType::kDynamic;
-
 static LogicalResult verifyAttentionInput(AttentionOp op, StringRef role,
                                           Value tensor) {
   ArrayRef<int64_t> shape = getShape(tensor);

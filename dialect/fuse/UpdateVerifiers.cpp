@@ -7,8 +7,6 @@ using namespace tilefuse::fuse;
 
 using Shape = SmallVector<int64_t>;
 
-static constexpr int64_t dynamic = ShapedType::kDynamic;
-
 LogicalResult tilefuse::fuse::verifyShape(Operation *op, StringRef role,
                                           Value tensor, ArrayRef<int64_t> shape,
                                           StringRef axes) {

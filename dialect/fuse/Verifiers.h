@@ -7,6 +7,8 @@
 
 namespace tilefuse::fuse {
 
+constexpr int64_t dynamic = mlir::ShapedType::kDynamic;
+
 bool mayBeEqual(int64_t lhs, int64_t rhs);
 
 /// Axes of `tensor`, in increasing order.

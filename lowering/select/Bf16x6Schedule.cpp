@@ -19,12 +19,11 @@ bool tilefuse::takesBf16x6(Operation *op, Type element, int64_t first,
 
 namespace {
 
-struct Candidate {
+struct Bf16x6Tiles {
   int64_t rows, columns, stages;
 
   /// Each matrix is there as its terms, and a streamed one also as TMA brings
-  /// it.
-  /// That stage is free again once it is split, so one is enough.
+  /// it. That stage is free again once it is split, so one is enough.
   int64_t countSharedBytes(const MainLoopTraits &traits) const {
     auto bytes = [&](int64_t height, int64_t width, Type element) {
       return tile::SharedType::get(element.getContext(), height, width, element)
@@ -80,20 +79,21 @@ void tilefuse::chooseBf16x6Tiles(MainLoopTiles &tiles, const tile::Chip &chip,
   constexpr int64_t tileRegisters = 208;
   const tile::MmaInstruction &mma = *chip.warpgroupMma;
   Schedule given = tiles.schedule;
-  SmallVector<Candidate> all;
+  SmallVector<Bf16x6Tiles> all;
   for (int64_t rows : {2 * mma.rows, mma.rows})
     for (int64_t columns : {64, 32, 16})
       for (int64_t stages : {1, 0})
         if (stages == 0 || (traits.aligned && !traits.gathers))
           all.push_back({rows, columns, stages});
-  Candidate best = *llvm::min_element(all, [&](Candidate lhs, Candidate rhs) {
-    auto key = [&](Candidate own) {
-      return std::tuple(own.countSharedBytes(traits) > chip.sharedBytes,
-                        own.countRegisters(traits) > tileRegisters,
-                        own.rate(traits));
-    };
-    return key(lhs) < key(rhs);
-  });
+  Bf16x6Tiles best =
+      *llvm::min_element(all, [&](Bf16x6Tiles lhs, Bf16x6Tiles rhs) {
+        auto key = [&](Bf16x6Tiles own) {
+          return std::tuple(own.countSharedBytes(traits) > chip.sharedBytes,
+                            own.countRegisters(traits) > tileRegisters,
+                            own.rate(traits));
+        };
+        return key(lhs) < key(rhs);
+      });
   // A tuning file may hold the tiles of multiply-adds, which have no such
   // field.
   if (given.bf16x6 == 1)

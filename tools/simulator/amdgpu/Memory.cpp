@@ -26,14 +26,14 @@ bool decodeResource(const Intrinsic &intrinsic) {
               resize(decoder, intrinsic.input(2), sizeBits, 32, false)});
 }
 
-struct Place {
+struct BufferAccess {
   Register isInside, address;
 };
 
 /// `bytes` at `step` from the offsets, which follow the resource's argument. On
 /// CDNA the scalar offset counts towards the bounds check too.
-Place locate(const Intrinsic &intrinsic, unsigned resourceArgument,
-             unsigned offsetArgument, uint32_t step, uint32_t bytes) {
+BufferAccess locate(const Intrinsic &intrinsic, unsigned resourceArgument,
+                    unsigned offsetArgument, uint32_t step, uint32_t bytes) {
   Decoder &decoder = intrinsic.decoder;
   const Registers resource =
       decoder.get(intrinsic.call.getArgOperand(resourceArgument));
@@ -109,10 +109,10 @@ bool decodeLoadToLds(const Intrinsic &intrinsic, bool isBuffer) {
     return false;
   Registers inputs = {intrinsic.input(1)};
   for (uint32_t step = 0; step < bytes; step += 4) {
-    const Place place =
+    const BufferAccess place =
         isBuffer ? locate(intrinsic, 0, 3, step, 4)
-                 : Place{decoder.constant(1),
-                         addBytes(decoder, intrinsic.input(0), step)};
+                 : BufferAccess{decoder.constant(1),
+                                addBytes(decoder, intrinsic.input(0), step)};
     inputs.append({place.isInside, place.address});
   }
   return decoder.act({}, inputs, [](Wave &wave, Operands operands) {

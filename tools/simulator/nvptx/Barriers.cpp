@@ -8,7 +8,8 @@ using namespace llvm;
 namespace tilefuse::simulator::nvptx {
 namespace {
 
-bool arrive(Wave &wave, Barrier &barrier, std::optional<unsigned> threads) {
+bool arriveAtBarrier(Wave &wave, Barrier &barrier,
+                     std::optional<unsigned> threads) {
   if (!wave.isConverged())
     return wave.fail("only some lanes of the wave reach this barrier");
   if (barrier.holds(wave))
@@ -29,8 +30,8 @@ bool decodeNamedBarrier(Statement &statement) {
       return wave.fail(
           formatv("there is no barrier {0} for {1} threads", number, threads));
     wave.release();
-    return arrive(wave, wave.group.barriers[number],
-                  threads ? std::optional(threads) : std::nullopt);
+    return arriveAtBarrier(wave, wave.group.barriers[number],
+                           threads ? std::optional(threads) : std::nullopt);
   });
   decoder.pause();
   return statement.has("arrive") ||
@@ -95,7 +96,7 @@ bool decodeBarrier(Statement &statement) {
     decoder.act({}, {}, [=](Wave &wave, Operands) {
       if (releases)
         wave.release();
-      return arrive(wave, wave.cluster.barrier, std::nullopt);
+      return arriveAtBarrier(wave, wave.cluster.barrier, std::nullopt);
     });
     decoder.pause();
     return true;

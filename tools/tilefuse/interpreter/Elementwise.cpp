@@ -1,5 +1,5 @@
 // arith and math ops. Where MLIR leaves a value undefined, such as after an
-// integer division by zero, these follow docs/graphs.md.
+// integer division by zero, these follow docs/numerics.md.
 
 #include "tools/tilefuse/interpreter/Frame.h"
 

@@ -67,7 +67,7 @@ std::vector<Array> driver::evaluateQuantize(fuse::QuantizeOp op,
 
 namespace {
 /// Two elements that turn together.
-struct Pair {
+struct RotatedPair {
   size_t first, second;
   /// Of their cosine and sine, unless the position is outside the tables.
   std::optional<size_t> entry;
@@ -76,7 +76,7 @@ struct Pair {
 } // namespace
 
 static void forEachPair(fuse::RotaryOp op, const Frame &frame,
-                        function_ref<void(const Pair &)> visit) {
+                        function_ref<void(const RotatedPair &)> visit) {
   const Array &cos = frame[op.getCos()], &sin = frame[op.getSin()];
   Position shape = frame[op.getInput()].shape;
   int64_t pairs = cos.shape[1];
@@ -87,7 +87,7 @@ static void forEachPair(fuse::RotaryOp op, const Frame &frame,
     for (int64_t column = 0; column < pairs; ++column) {
       size_t first =
           head * shape.back() + (op.getInterleaved() ? 2 : 1) * column;
-      Pair pair = {first, first + (op.getInterleaved() ? 1 : pairs)};
+      RotatedPair pair = {first, first + (op.getInterleaved() ? 1 : pairs)};
       if (row >= 0 && row < cos.shape[0]) {
         size_t entry = row * pairs + column;
         pair = {pair.first, pair.second, entry, cos[entry].real,
@@ -101,7 +101,7 @@ static void forEachPair(fuse::RotaryOp op, const Frame &frame,
 Array driver::evaluateRotary(fuse::RotaryOp op, const Frame &frame) {
   const ElementType &step = frame.getRounding(getRowWorkingType(op));
   Array result = frame[op.getInput()];
-  forEachPair(op, frame, [&](const Pair &pair) {
+  forEachPair(op, frame, [&](const RotatedPair &pair) {
     double &a = result.elements[pair.first].real;
     double &b = result.elements[pair.second].real;
     std::tie(a, b) =
@@ -120,7 +120,7 @@ void driver::differentiateRotary(fuse::RotaryOp op, const Array &gradient,
   Gradient input = adjoints.of(op.getInput());
   Gradient cos = adjoints.of(op.getCos()), sin = adjoints.of(op.getSin());
   std::vector<bool> isTurned(x.size());
-  forEachPair(op, adjoints.frame, [&](const Pair &pair) {
+  forEachPair(op, adjoints.frame, [&](const RotatedPair &pair) {
     double a = x[pair.first].real, b = x[pair.second].real;
     double ofFirst = gradient[pair.first].real;
     double ofSecond = gradient[pair.second].real;

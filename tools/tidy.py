@@ -1,0 +1,59 @@
+"""Runs clang-tidy on the given sources, with the commands in build/.
+
+Most of a run goes into loading MLIR's headers, so the sources of a folder are checked as one unit.
+If that fails, perhaps only because their private names clash, each is checked alone.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+_NAMESPACES = re.compile(r"^using namespace (?!tilefuse;)(.*);", re.MULTILINE)
+# These checks look at a unit's main file alone.
+_MAIN_FILE_CHECKS = "--checks=-*,misc-unused-using-decls,misc-unused-alias-decls"
+_MAIN_FILE_SUBJECTS = re.compile(r"^\s*(using \w+::|namespace \w+ =)", re.MULTILINE)
+
+
+def _tidy(main: Path, *flags: str) -> str:
+    """The findings, if any."""
+    command = ["clang-tidy-22", "-p", "build", "--quiet", *flags, str(main)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return f"{main} fails:\n{done.stdout}{done.stderr}" if done.returncode else ""
+
+
+def _check(sources: list[Path]) -> str:
+    *included, main = sources
+    flags = [f"--extra-arg={it}" for source in included for it in ("-Xclang", f"-include{source}")]
+    if included and not _tidy(main, *flags):
+        subjects = [it for it in included if _MAIN_FILE_SUBJECTS.search(it.read_text())]
+        return "".join(_tidy(source, _MAIN_FILE_CHECKS) for source in subjects)
+    if included:
+        print(f"checking the files beside {main} one by one", flush=True)
+    return "".join(map(_tidy, sources))
+
+
+def _group(sources: list[Path]) -> list[list[Path]]:
+    entries = json.loads(Path("build/compile_commands.json").read_text())
+    commands = {Path(it["file"]).resolve(): it["command"].split(" -o ")[0] for it in entries}
+    groups = defaultdict(list)
+    for source in sources:
+        namespaces = frozenset(_NAMESPACES.findall(source.read_text()))
+        groups[source.parent, commands.get(source), namespaces].append(source)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def main() -> int:
+    groups = _group([Path(name).resolve() for name in sys.argv[1:]])
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        findings = "".join(pool.map(_check, groups))
+    print(findings, end="")
+    return bool(findings)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -4,6 +4,7 @@ from collections import Counter
 
 import torch
 from tilefuse.frontend.backend.rewrite import rewrite
+from tilefuse.frontend.backend.tail import compile_with_tail
 
 
 class Compiled:
@@ -16,7 +17,8 @@ class Compiled:
             self.findings += rewrite(module)
             self.graphs.append(module)
             assert [x for x in self.reasons() if x.startswith("internal error")] == []
-            return torch._dynamo.lookup_backend(then)(module, inputs)
+            compile = torch._dynamo.lookup_backend(then)
+            return compile_with_tail(module, lambda: compile(module, inputs))
 
         self._function = torch.compile(function, backend=backend, **options)
 

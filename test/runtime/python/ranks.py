@@ -61,6 +61,12 @@ def make_unmodified_pair():
     return copy.deepcopy(plain), plain
 
 
+class Classifier(nn.Sequential):
+    def forward(self, x):
+        logits = self[0](x)
+        return nn.functional.cross_entropy(logits.flatten(0, 1), x.argmax(-1).flatten()), logits
+
+
 def check_data_parallel(mesh, wrap, make=make_pair):
     ours, plain = make()
     ours = wrap(ours)
@@ -97,6 +103,11 @@ def check_ddp_with_back_end(mesh):
         return torch.compile(model, backend="tilefuse")
 
     check_data_parallel(mesh, wrap, make_unmodified_pair)
+    ours, plain = map(Classifier, make_unmodified_pair())
+    ours, x = wrap(ours), torch.randn(8, 5, WIDTH)
+    ours(x.chunk(mesh.size())[mesh.get_rank()])[0].backward()
+    plain(x)[0].backward()
+    assert_same_gradients(ours, plain)
 
 
 def check_fsdp2_with_back_end(mesh):

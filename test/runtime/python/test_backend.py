@@ -110,10 +110,62 @@ def test_cross_entropy_takes_its_cast(reduction, returns_logits, device):
     targets, compiled = torch.arange(15, device=device), Compiled(function, "aot_eager")
     results = (with_gradients(it(*tensors, targets), tensors) for it in (compiled, function))
     assert_near(*results)
-    if returns_logits and device != "cpu":
-        assert compiled.fused() == {}
-    else:
-        assert (compiled.fused(), compiled.left_ops()) == ({"loss": 1}, {"matmul"})
+    assert (compiled.fused(), compiled.left_ops()) == ({"loss": 1}, {"matmul"})
+    assert ("func @loss" in compiled.graphs[0].code) != returns_logits
+
+
+def weighted_loss(x, weight, targets):
+    logits = x @ weight
+    loss = F.cross_entropy(logits.flatten(0, 1), targets)
+    loss += 0.1 * x.square().mean() / x.shape[1]
+    return logits, loss, x.shape[0]
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_loss_and_what_follows_it_run_after_inductor(device, dynamic):
+    tensors, targets = draw(device, ROWS, (32, 40)), torch.arange(15, device=device)
+    compiled = torch.compile(weighted_loss, backend="tilefuse", dynamic=dynamic)
+    got, expected = (it(*tensors, targets) for it in (compiled, weighted_loss))
+    assert got[0].grad_fn.name() == "CompiledFunctionBackward" != got[1].grad_fn.name()
+    assert got[2] == 3
+    assert_near(*((it[1], *torch.autograd.grad(it[1], tensors)) for it in (got, expected)))
+
+
+def test_a_loss_for_each_token_takes_a_dynamic_shape(device):
+    def function(x, weight, targets):
+        logits = x @ weight
+        losses = F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
+        return losses.view(targets.shape), logits
+
+    tensors, targets = draw(device, ROWS, (32, 40)), torch.arange(15, device=device).view(3, 5)
+    compiled = Compiled(function, "aot_eager", dynamic=True)
+    assert_near(*(with_gradients(it(*tensors, targets), tensors) for it in (compiled, function)))
+
+
+def test_a_loss_reads_its_targets_before_they_are_updated(device):
+    def function(x, weight, targets):
+        results = weighted_loss(x, weight, targets.clone())[:2]
+        targets.zero_()
+        return results
+
+    tensors, compiled = draw(device, ROWS, (32, 40)), Compiled(function, "aot_eager")
+    results = (it(*tensors, torch.arange(15, device=device)) for it in (compiled, function))
+    assert_near(*(with_gradients(it, tensors) for it in results))
+    assert ("func @loss" in compiled.graphs[0].code) == (device == "cpu")
+
+
+def test_a_row_kernel_gets_contiguous_rows(device):
+    def function(x, table):
+        first, second = x.chunk(2, -1)
+        cos, sin = table.mT.cos(), table.mT.sin()
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+    tensors, compiled = draw(device, ROWS, (16, 5)), Compiled(function)
+    assert_near(*(with_gradients(it(*tensors), tensors) for it in (compiled, function)))
+    graph = compiled.graphs[0].graph
+    (call,) = graph.find_nodes(op="call_function", target=torch.ops.tilefuse.call.default)
+    assert [it.meta["example_value"].stride(-1) for it in call.args[3]] == [1, 1, 1]
 
 
 def test_a_region_takes_only_its_part_of_a_packed_tensor(device):

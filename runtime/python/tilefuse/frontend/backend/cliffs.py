@@ -18,9 +18,9 @@ _WIDEST_ROW, _WIDEST_LOGITS = 65536, 262144
 _VECTOR = 8
 
 
-def _is_blackwell(device: torch.device) -> bool:
+def _major_capability(device: torch.device) -> int | None:
     is_cuda = torch.cuda.is_available() and not torch.version.hip
-    return is_cuda and torch.cuda.get_device_capability(device)[0] == 10
+    return torch.cuda.get_device_capability(device)[0] if is_cuda else None
 
 
 def check_heads(device: torch.device, dtype: torch.dtype, dimensions: Sequence[Any]) -> None:
@@ -36,10 +36,11 @@ def check_builtin(device: torch.device, keys: Any, score: Term) -> None:
     if device.type == "cpu":
         return
     reads = [term for term in score.walk() if term.op == "read"]
-    if not reads and _is_blackwell(device):
+    if not reads and _major_capability(device) == 10:
         raise Left("on sm_100, PyTorch's plain attention has faster matrix instructions")
     has_bias = any(x.dtype.is_floating_point and {"query", "key"} <= x.needs for x in reads)
-    if has_bias and hint(keys) < _SHORTEST_BIASED:
+    # Only Hopper has small tiles.
+    if has_bias and hint(keys) < _SHORTEST_BIASED and _major_capability(device) != 9:
         raise Left("PyTorch is faster for short sequences with a dense bias")
 
 
@@ -47,7 +48,9 @@ def _shares_logits(shadow: Shadow, region: Region) -> bool:
     read = {shadow.owner(x) for member in region.members for x in member.all_input_nodes}
     logits = max(read.difference(region.members), key=count_elements)
     return example(logits).requires_grad and any(
-        other.op == "output" or any(x.requires_grad for x in tensors_in(example(other)))
+        not region.runs_last
+        if other.op == "output"
+        else any(x.requires_grad for x in tensors_in(example(other)))
         for other in set(shadow.readers(logits)).difference(region.members)
     )
 

@@ -33,6 +33,8 @@ class Region:
     """The nodes of Dynamo's graph that the call makes needless."""
     results: dict[Node, Tensor]
     """Those of them that others use, each with the shadow's tensor that replaces it."""
+    runs_last: bool = False
+    """Whether its call is left out of Inductor's graph, and follows that."""
 
 
 def _memory_order(tensor: Tensor) -> list[int]:
@@ -40,6 +42,10 @@ def _memory_order(tensor: Tensor) -> list[int]:
     axes = [axis for axis, size in enumerate(tensor.shape) if hint(size) != 1]
     ordered = iter(sorted(axes, key=lambda axis: -hint(tensor.stride(axis))))
     return [next(ordered) if axis in axes else axis for axis in range(tensor.ndim)]
+
+
+def _has_strided_rows(tensor: Tensor) -> bool:
+    return tensor.ndim > 0 and hint(tensor.shape[-1]) > 1 and hint(tensor.stride(-1)) > 1
 
 
 def _inverse(order: Sequence[int]) -> list[int]:
@@ -108,7 +114,8 @@ class Fuser:
         name = f"{region.kind}_{zlib.crc32(translation.text.encode()):08x}"
         text = translation.text.replace(region.kind, name, 1)
         with self._graph.inserting_before(end):
-            results = self._call(text, translation.arguments, inputs)
+            results = self._call(text, translation.arguments, inputs, region.kind != "attention")
+            results.meta["runs_last"] = region.runs_last
             for index, (old, order) in enumerate(zip(region.results, orders, strict=True)):
                 new = self._permute(self._node(operator.getitem, results, index), _inverse(order))
                 if example(new).requires_grad and not example(old).requires_grad:
@@ -176,6 +183,7 @@ class Fuser:
         text: str,
         arguments: Sequence[tuple[int, Passing]],
         inputs: Sequence[tuple[Node, list[int]]],
+        has_rows: bool,
     ) -> Node:
         device, symbols = value(inputs[0][0]).device, list(self._symbols.values())
         tensors, integers = [], []
@@ -184,7 +192,11 @@ class Fuser:
                 tensors.append(self._node(torch.randint, 1 << 62, (), device=device))
             elif position < len(inputs):
                 node, order = inputs[position]
-                tensors.append(self._permute(self._emit(node), order))
+                tensor = self._permute(self._emit(node), order)
+                # One such tensor would make all of a row kernel's accesses narrow.
+                if has_rows and _has_strided_rows(example(tensor)):
+                    tensor = self._node(torch.clone, tensor, memory_format=torch.contiguous_format)
+                tensors.append(tensor)
             elif passing is Passing.AS_LENGTH:
                 shape = symbols[position - len(inputs)], 0
                 tensors.append(self._node(torch.empty, shape, dtype=torch.int8, device=device))

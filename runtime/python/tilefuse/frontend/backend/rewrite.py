@@ -19,6 +19,7 @@ from .region import Fuser, Left, Region
 from .report import Explanation, Finding
 from .rows import find_losses, find_rows
 from .shadow import Shadow
+from .tail import compile_with_tail
 from .terms import Terms
 from .warmup import compiling_kernels
 
@@ -39,8 +40,7 @@ def backend(
     with its_settings:
         rewrite(module)
     with compiling_kernels(module):
-        compiled: Callable[..., Any] = inductor(module, inputs)
-    return compiled
+        return compile_with_tail(module, lambda: inductor(module, inputs))
 
 
 def explain(model: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
@@ -90,7 +90,7 @@ def rewrite(module: GraphModule, mode: Mode | None = None) -> list[Finding]:
     try:
         prepare.remove_updates(graph, modes)
         prepare.expose_casts(graph, modes)
-        _Rewriter(Shadow(module, modes, fake_mode), findings).run()
+        _Rewriter(Shadow(module, modes, fake_mode), findings, is_body=mode is not None).run()
         inline("other", detours.find_calls(graph, modes))
     except Exception as error:
         # Each step leaves a graph that computes what it did.
@@ -106,8 +106,8 @@ def _explain_failure(error: Exception) -> str:
 
 
 class _Rewriter:
-    def __init__(self, shadow: Shadow, findings: list[Finding]) -> None:
-        self._shadow, self._fuser = shadow, Fuser(shadow)
+    def __init__(self, shadow: Shadow, findings: list[Finding], is_body: bool) -> None:
+        self._shadow, self._fuser, self._is_body = shadow, Fuser(shadow), is_body
         self._pure: set[Node] = set()
         self._findings = findings
         self._reported: set[Node] = set()
@@ -124,7 +124,9 @@ class _Rewriter:
                 "attention", nodes, functools.partial(Attention.match, masks, softmax, product)
             )
         self._remove_unused()
-        for region in itertools.chain(find_losses(shadow), find_rows(shadow)):
+        for region in itertools.chain(
+            find_losses(shadow, has_tail=not self._is_body), find_rows(shadow)
+        ):
             self._attempt(
                 region.kind, region.members, functools.partial(cliffs.check_rows, shadow, region)
             )

@@ -23,6 +23,7 @@ from .shadow import (
     op_name,
     value,
 )
+from .tail import can_run_last
 
 NORMS = ("native_layer_norm", "rms_norm")
 _VIEWS = (*RESHAPES, "expand", "permute", "slice", "select", "split", "split_with_sizes")
@@ -147,7 +148,7 @@ def find_rows(shadow: Shadow) -> Iterator[Region]:
             yield Region(kind, set(members), {x: shadow.value_of(x) for x in used})
 
 
-def find_losses(shadow: Shadow) -> Iterator[Region]:
+def find_losses(shadow: Shadow, has_tail: bool) -> Iterator[Region]:
     """Cross-entropy over rows of logits, with the casts and scales that only it needs."""
     for node in list(shadow.module.graph.nodes):
         if node.target is not functional.cross_entropy or node not in shadow.ops:
@@ -169,4 +170,10 @@ def find_losses(shadow: Shadow) -> Iterator[Region]:
                 break
             members.add(source)
             logits = inputs[0]
-        yield Region("loss", members, {node: shadow.value_of(node)})
+        runs_last = (
+            has_tail
+            and example(logits).requires_grad
+            and any(reader.op == "output" for reader in shadow.readers(source))
+            and can_run_last(shadow, node, logits)
+        )
+        yield Region("loss", members, {node: shadow.value_of(node)}, runs_last)

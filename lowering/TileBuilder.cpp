@@ -182,3 +182,35 @@ Value TileBuilder::find(Value limit, function_ref<Value(Value)> test) {
   tile::YieldOp::create(*this, test(body->getArgument(0)));
   return op;
 }
+
+Values TileBuilder::ballot(Value count, function_ref<Values(Value)> test) {
+  Region region;
+  Values answers;
+  {
+    InsertionGuard guard(*this);
+    answers =
+        test(createBlock(&region, {}, getI32Type(), getLoc())->getArgument(0));
+    tile::YieldOp::create(*this, answers);
+  }
+  auto op = tile::BallotOp::create(
+      *this, SmallVector<Type>(answers.size(), getI32Type()), count);
+  op.getRegion().takeBody(region);
+  return op.getResults();
+}
+
+Values TileBuilder::repeat(const Values &start,
+                           function_ref<Value(Values &)> body) {
+  auto iterate = [&](OpBuilder &inner, Location, ValueRange arguments) {
+    InsertionGuard guard(*this);
+    setInsertionPointToEnd(inner.getBlock());
+    Values state(arguments);
+    Value goesOn = body(state);
+    scf::ConditionOp::create(*this, goesOn, state);
+  };
+  auto passOn = [](OpBuilder &inner, Location loc, ValueRange arguments) {
+    scf::YieldOp::create(inner, loc, arguments);
+  };
+  return scf::WhileOp::create(*this, ValueRange(start).getTypes(), start,
+                              iterate, passOn)
+      .getResults();
+}

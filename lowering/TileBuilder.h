@@ -75,6 +75,11 @@ public:
   void enter(Value condition);
   /// The highest i32 in [0, limit) that passes a scalar test, or -1.
   Value find(Value limit, llvm::function_ref<Value(Value)> test);
+  /// For each of the answers to a scalar test, a bit for each i32 below
+  /// `count`.
+  Values ballot(Value count, llvm::function_ref<Values(Value)> test);
+  /// A do-while loop. The body updates the state, and says whether to go on.
+  Values repeat(const Values &start, llvm::function_ref<Value(Values &)> body);
 };
 
 } // namespace tilefuse

@@ -139,19 +139,15 @@ LogicalResult tilefuse::emitFind(Thread &t, tile::FindOp op) {
   llvm::Value *highest = nullptr, *votes = nullptr;
   t.repeat({t.scalar(op.getLimit())}, [&](Registers &limit) -> llvm::Value * {
     highest = b.CreateSub(limit[0], t.i32(1));
-    // Aligned windows keep reading the cache lines that the last search read.
-    llvm::Value *lowest = b.CreateAnd(
-        b.CreateBinaryIntrinsic(llvm::Intrinsic::smax, highest, t.i32(0)),
-        t.i32(-t.chip.waveSize));
     llvm::Value *candidate = b.CreateSub(highest, t.lane);
-    llvm::Value *exists = b.CreateICmpSGE(candidate, lowest);
+    llvm::Value *exists = b.CreateIsNotNeg(candidate);
     t.set(op.getBody()->getArgument(0),
-          {b.CreateSelect(exists, candidate, lowest)});
+          {b.CreateSelect(exists, candidate, t.i32(0))});
     status = t.emit(*op.getBody());
     if (failed(status))
       return b.getFalse();
     votes = t.vendor.ballot(b.CreateAnd(exists, yielded(t, *op.getBody())[0]));
-    limit[0] = lowest;
+    limit[0] = b.CreateSub(limit[0], t.i32(t.chip.waveSize));
     return b.CreateAnd(b.CreateIsNull(votes),
                        b.CreateICmpSGT(limit[0], t.i32(0)));
   });
@@ -162,5 +158,20 @@ LogicalResult tilefuse::emitFind(Thread &t, tile::FindOp op) {
       b.getInt32Ty());
   t.set(op, {b.CreateSelect(b.CreateIsNull(votes), t.i32(-1),
                             b.CreateSub(highest, misses))});
+  return success();
+}
+
+LogicalResult tilefuse::emitBallot(Thread &t, tile::BallotOp op) {
+  llvm::IRBuilder<> &b = t.b;
+  llvm::Value *exists = b.CreateICmpSLT(t.lane, t.scalar(op.getCount()));
+  t.set(op.getBody()->getArgument(0),
+        {b.CreateSelect(exists, t.lane, t.i32(0))});
+  if (failed(t.emit(*op.getBody())))
+    return failure();
+  for (auto [bits, answer] :
+       llvm::zip_equal(op.getResults(), yielded(t, *op.getBody())))
+    if (!bits.use_empty())
+      t.set(bits, {b.CreateTrunc(t.vendor.ballot(b.CreateAnd(exists, answer)),
+                                 b.getInt32Ty())});
   return success();
 }

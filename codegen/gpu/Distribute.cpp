@@ -104,6 +104,7 @@ LogicalResult emitOp(Thread &t, Operation *op) {
       .Case<scf::ForOp>(with(emitFor))
       .Case<scf::WhileOp>(with(emitWhile))
       .Case<tile::FindOp>(with(emitFind))
+      .Case<tile::BallotOp>(with(emitBallot))
       .Case<tile::LoadOp>(with(emitLoad))
       .Case<tile::StoreOp>(with(emitStore))
       .Case<tile::ReduceOp>(with(emitReduce))

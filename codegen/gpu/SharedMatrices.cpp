@@ -116,12 +116,11 @@ void tilefuse::emitStage(Thread &t, tile::StageOp op) {
   auto barrier = [&] {
     if (op.getByWarpgroup())
       t.vendor.warpgroupBarrier(t);
-    else
+    else if (!op.getIsSplit())
       t.vendor.barrier();
   };
   // The buffer's last readers must be done.
-  if (!op.getIsFree())
-    barrier();
+  barrier();
   if (!t.vendor.storeBlocks(t, op.getSource(), t.scalar(op)))
     t.when(t.holdsOriginal(layout), [&] {
       llvm::Value *row = t.firstIndex(layout, 0),

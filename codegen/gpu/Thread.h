@@ -102,6 +102,7 @@ mlir::LogicalResult emitIf(Thread &thread, mlir::scf::IfOp op);
 mlir::LogicalResult emitFor(Thread &thread, mlir::scf::ForOp op);
 mlir::LogicalResult emitWhile(Thread &thread, mlir::scf::WhileOp op);
 mlir::LogicalResult emitFind(Thread &thread, tile::FindOp op);
+mlir::LogicalResult emitBallot(Thread &thread, tile::BallotOp op);
 
 void emitLoad(Thread &thread, tile::LoadOp op);
 void emitStore(Thread &thread, tile::StoreOp op);

@@ -55,6 +55,7 @@ private:
   void emit(scf::IfOp op);
   void emit(scf::WhileOp op);
   void emit(tile::FindOp op);
+  void emit(tile::BallotOp op);
   void emit(tile::AnyOp op);
   void emit(tile::CollapseOp op);
   void emit(tile::ReduceOp op);
@@ -286,6 +287,27 @@ void KernelEmitter::emit(tile::FindOp op) {
   frame.scalars[op] = candidate;
 }
 
+void KernelEmitter::emit(tile::BallotOp op) {
+  Value *zero = builder.getInt32(0);
+  Values all = frame.loop(
+      zero, scalar(op.getCount()), builder.getInt32(1),
+      Values(op.getNumResults(), zero),
+      [&](Value *index, const Values &earlier) {
+        frame.scalars[op.getBody()->getArgument(0)] = index;
+        emitOps(*op.getBody());
+        Values next = earlier;
+        for (auto [bits, answer] :
+             zip_equal(next, op.getBody()->back().getOperands()))
+          bits = builder.CreateOr(
+              bits,
+              builder.CreateShl(
+                  builder.CreateZExt(scalar(answer), zero->getType()), index));
+        return next;
+      });
+  for (auto [result, bits] : zip_equal(op.getResults(), all))
+    frame.scalars[result] = bits;
+}
+
 void KernelEmitter::emit(tile::AnyOp op) {
   size_t rank = op.getSource().getType().getRank();
   Buffer answer = frame.allocate(tile::Index(rank, 1), op.getType());
@@ -325,8 +347,8 @@ void KernelEmitter::emitOp(mlir::Operation *op, const Variables &yielded) {
   if (op->getNumRegions() > 0)
     prepareRegions(op);
   TypeSwitch<mlir::Operation *>(op)
-      .Case<scf::ForOp, scf::IfOp, scf::WhileOp, tile::FindOp, tile::AnyOp,
-            tile::CollapseOp, tile::ReduceOp, tile::StoreOp>(
+      .Case<scf::ForOp, scf::IfOp, scf::WhileOp, tile::FindOp, tile::BallotOp,
+            tile::AnyOp, tile::CollapseOp, tile::ReduceOp, tile::StoreOp>(
           [&](auto known) { emit(known); })
       .Case([&](tile::MatmulOp matmul) {
         const Buffer *wanted = nullptr;
@@ -379,8 +401,8 @@ static LogicalResult checkOp(mlir::Operation *op, LLVMContext &context) {
       !isa<scf::ForOp, scf::IfOp, scf::WhileOp, scf::YieldOp, scf::ConditionOp,
            tile::IotaOp, tile::SplatOp, tile::BroadcastOp, tile::CollapseOp,
            tile::ReduceOp, tile::LoadOp, tile::StoreOp, tile::MatmulOp,
-           tile::FindOp, tile::YieldOp, tile::AnyOp, tile::ExtentOp,
-           tile::StrideOp>(op))
+           tile::FindOp, tile::BallotOp, tile::YieldOp, tile::AnyOp,
+           tile::ExtentOp, tile::StrideOp>(op))
     return op->emitOpError("cannot run in a host kernel");
 
   auto isSupported = [&](mlir::Type type) {

@@ -8,11 +8,13 @@
 namespace tilefuse::nvptx {
 
 /// The ids of named barriers. In ping-pong, consumer warpgroup i waits at
-/// `FirstPingPong + i`. Its own warps meet at `FirstWarpgroup + i`.
+/// `FirstPingPong + i`, and at split barrier j, at `FirstSplit + 2 j + i`. Its
+/// own warps meet at `FirstWarpgroup + i`.
 enum NamedBarrier : uint8_t {
   AllThreads,
   ComputingThreads,
   FirstPingPong,
+  FirstSplit = 6,
   FirstWarpgroup = 10,
   NamedBarrierCount = 16
 };
@@ -29,6 +31,10 @@ void emitTicket(Thread &thread, tile::TicketOp op);
 void emitShare(Thread &t, tile::ShareOp op, llvm::Value *warpgroup);
 void emitPingPongWait(Thread &thread, llvm::Value *warpgroup);
 void emitPingPongArrive(Thread &thread, llvm::Value *warpgroup);
+void emitSplitWait(Thread &thread, tile::SplitWaitOp op,
+                   llvm::Value *warpgroup);
+void emitSplitArrive(Thread &thread, tile::SplitArriveOp op,
+                     llvm::Value *warpgroup);
 
 mlir::LogicalResult emitMatmulStart(Thread &thread, tile::MatmulStartOp op,
                                     llvm::Value *warpgroup);

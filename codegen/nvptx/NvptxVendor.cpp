@@ -236,6 +236,11 @@ public:
         .Case([&](tile::ShareOp share) { emitShare(t, share, warpgroup); })
         .Case([&](tile::PingPongWaitOp) { emitPingPongWait(t, warpgroup); })
         .Case([&](tile::PingPongArriveOp) { emitPingPongArrive(t, warpgroup); })
+        .Case(
+            [&](tile::SplitWaitOp wait) { emitSplitWait(t, wait, warpgroup); })
+        .Case([&](tile::SplitArriveOp arrive) {
+          emitSplitArrive(t, arrive, warpgroup);
+        })
         .Case([&](tile::MatmulStartOp start) {
           result = emitMatmulStart(t, start, warpgroup);
         })

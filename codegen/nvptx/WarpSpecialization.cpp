@@ -56,8 +56,7 @@ mlir::LogicalResult nvptx::emitWarpSpecialize(Thread &t,
   int64_t pool = share * (warpgroups + 1);
   int64_t consumer = alignDown((pool - leastForProducer) / warpgroups, step);
   bool reallocates = share < consumer && consumer <= t.chip.maxThreadRegisters;
-  bool hasPingPong = t.kernel.getSchedule().getValue().pingPong == 1 &&
-                     tile::contains<tile::PingPongWaitOp>(op);
+  bool hasPingPong = tile::contains<tile::PingPongWaitOp>(op);
 
   int64_t senders = 0;
   op.walk([&](tile::BulkReduceOp reduce) {
@@ -204,15 +203,34 @@ void nvptx::emitShare(Thread &t, tile::ShareOp op, Value *warpgroup) {
   }
 }
 
+/// In a ring of named barriers, each warpgroup has its own.
+static void waitInRing(Thread &t, Value *warpgroup, uint64_t first) {
+  nvptx::emitPtx(
+      t.b, "bar.sync $0, $1;",
+      {t.b.CreateAdd(warpgroup, t.i32(first)), t.i32(2 * warpgroupThreads(t))});
+}
+
+static void arriveAtNext(Thread &t, Value *warpgroup, uint64_t first) {
+  Value *next = t.b.CreateSelect(
+      t.b.CreateICmpEQ(warpgroup, t.i32(consumerWarpgroups(t) - 1)),
+      t.i32(first), t.b.CreateAdd(warpgroup, t.i32(first + 1)));
+  nvptx::emitPtx(t.b, "bar.arrive $0, $1;",
+                 {next, t.i32(2 * warpgroupThreads(t))});
+}
+
 void nvptx::emitPingPongWait(Thread &t, Value *warpgroup) {
-  emitPtx(t.b, "bar.sync $0, $1;",
-          {t.b.CreateAdd(warpgroup, t.i32(FirstPingPong)),
-           t.i32(2 * warpgroupThreads(t))});
+  waitInRing(t, warpgroup, FirstPingPong);
 }
 
 void nvptx::emitPingPongArrive(Thread &t, Value *warpgroup) {
-  Value *next = t.b.CreateSelect(
-      t.b.CreateICmpEQ(warpgroup, t.i32(consumerWarpgroups(t) - 1)),
-      t.i32(FirstPingPong), t.b.CreateAdd(warpgroup, t.i32(FirstPingPong + 1)));
-  emitPtx(t.b, "bar.arrive $0, $1;", {next, t.i32(2 * warpgroupThreads(t))});
+  arriveAtNext(t, warpgroup, FirstPingPong);
+}
+
+void nvptx::emitSplitWait(Thread &t, tile::SplitWaitOp op, Value *warpgroup) {
+  waitInRing(t, warpgroup, FirstSplit + 2 * op.getBarrier());
+}
+
+void nvptx::emitSplitArrive(Thread &t, tile::SplitArriveOp op,
+                            Value *warpgroup) {
+  arriveAtNext(t, warpgroup, FirstSplit + 2 * op.getBarrier());
 }

@@ -30,7 +30,7 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
     - `sinks(%sinks : tensor<?xf32>)`, after any `scale`, has one float for each
       query head. It is the score of one more key, which every query sees, whose
       value is zero, and which the score region leaves alone. It counts in
-      `lse`. A 16-bit output then rounds twice.
+      `lse`.
     - `dropout(0.1) seed(%seed : i64) offset(%step : i64)`, after those two,
       applies `fuse.dropout` to the probabilities, after the softmax.
 

@@ -329,15 +329,21 @@ LogicalResult MatmulWaitOp::verify() {
   return success();
 }
 
-LogicalResult FindOp::verify() {
-  Block *test = getBody();
-  if (test->getNumArguments() != 1 ||
-      test->getArgument(0).getType() != getType())
-    return emitOpError("takes the index as one i32");
-  if (test->empty() || !isa<YieldOp>(test->back()))
-    return emitOpError("must end in a tile.yield");
+static LogicalResult verifyTest(Operation *op) {
+  Block &test = op->getRegion(0).front();
+  if (test.getNumArguments() != 1 ||
+      !test.getArgument(0).getType().isInteger(32))
+    return op->emitOpError("takes the index as one i32");
+  if (test.empty() || !isa<YieldOp>(test.back()) ||
+      test.back().getNumOperands() != op->getNumResults())
+    return op->emitOpError(
+        "must end in a tile.yield, with an answer for each result");
   return success();
 }
+
+LogicalResult FindOp::verify() { return verifyTest(*this); }
+
+LogicalResult BallotOp::verify() { return verifyTest(*this); }
 
 int64_t tile::getFaultCode(StringRef message) {
   return static_cast<int64_t>(llvm::xxh3_64bits(message) % INT32_MAX) + 1;

@@ -346,9 +346,24 @@ def Tile_FindOp : Tile_Op<"find", [RecursiveMemoryEffects, SingleBlock]> {
   let hasVerifier = 1;
 }
 
-def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, HasParent<"FindOp">]> {
-  let summary = "Ends the test of a `tile.find`";
-  let arguments = (ins I1:$passed);
+def Tile_BallotOp : Tile_Op<"ballot", [RecursiveMemoryEffects, SingleBlock]> {
+  let summary = "The outcomes of tests for up to 32 indices, as bits";
+  let description = [{
+    The region is like that of `tile.find`, and yields an i1 for each result.
+    Bit i is its answer for index i if that is below `count`, from 1 to 32.
+    The other bits are 0.
+  }];
+  let arguments = (ins I32:$count);
+  let results = (outs Variadic<I32>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "`below` $count attr-dict-with-keyword `:` type($results) $region";
+  let extraClassDeclaration = "static constexpr int64_t width = 32;";
+  let hasVerifier = 1;
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ParentOneOf<["FindOp", "BallotOp"]>]> {
+  let summary = "Ends the test of a `tile.find` or a `tile.ballot`";
+  let arguments = (ins Variadic<I1>:$passed);
   let assemblyFormat = "$passed attr-dict";
 }
 

@@ -8,12 +8,12 @@ def Tile_StageOp : Tile_Op<"stage"> {
     the copies of an op keep when a loop is peeled.
 
     With `by_warpgroup`, each warpgroup writes and reads only its own rows, and so
-    waits for no other. With `is_free`, the buffer's earlier readers are known
-    to be done.
+    waits for no other. With `is_split`, no one waits: split barriers stand before
+    the stage and before its readers.
   }];
   let arguments = (ins Tile_Tile:$source, I64Attr:$buffer,
                        OptionalAttr<I64Attr>:$offset, UnitAttr:$by_warpgroup,
-                       UnitAttr:$is_free);
+                       UnitAttr:$is_split);
   let results = (outs Res<Tile_SharedType, "", [MemAlloc]>:$result);
   let assemblyFormat = [{
     $source `into` $buffer attr-dict `:` type($source) `->` qualified(type($result))
@@ -198,4 +198,17 @@ def Tile_PingPongWaitOp : Tile_Op<"ping_pong_wait"> {
 def Tile_PingPongArriveOp : Tile_Op<"ping_pong_arrive"> {
   let summary = "Ping-pong: lets the next warpgroup start its matmuls";
   let assemblyFormat = "attr-dict";
+}
+
+class Tile_SplitBarrierHalf<string mnemonic> : Tile_Op<mnemonic> {
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative, IntMaxValue<1>]>:$barrier);
+  let assemblyFormat = "$barrier attr-dict";
+}
+
+def Tile_SplitArriveOp : Tile_SplitBarrierHalf<"split_arrive"> {
+  let summary = "Arrives at a split barrier of two warpgroups";
+}
+
+def Tile_SplitWaitOp : Tile_SplitBarrierHalf<"split_wait"> {
+  let summary = "Waits for the other warpgroup to arrive, and for this one's own warps";
 }

@@ -31,8 +31,8 @@ static LogicalResult checkDecomposed(Operation &op) {
               (op.getNumOperands() == 0 ||
                !isa<TensorType>(op.getOperand(0).getType()));
   if (auto attention = dyn_cast<fuse::AttentionOp>(op))
-    isSugar |= attention.getSinks() || attention.getStatus() ||
-               attention.getBlockCounts() || attention.getQueryScale();
+    isSugar |= attention.getStatus() || attention.getBlockCounts() ||
+               attention.getQueryScale();
   if (auto gather = dyn_cast<fuse::GatherOp>(op))
     isSugar = gather.getChecked();
   if (isSugar)

@@ -1,9 +1,9 @@
 // Rewrites a graph so that later passes meet each idea in one form only:
 //
 //   - Composite ops become what their own `decompose` builds.
-//   - Attention's sinks become a factor on its output, and its status ops of
-//     its own. Its lists of blocks become a table that the mask reads, and
-//     the queries' scale goes into the score region.
+//   - Attention's status becomes ops of its own. Its lists of blocks become a
+//     table that the mask reads, and the queries' scale goes into the score
+//     region.
 //   - Checked gathers, and statuses that nothing else answers for, become
 //     reports.
 //   - A reduction is a sum, a maximum or a minimum, and has one element type,
@@ -23,7 +23,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -49,13 +48,10 @@ public:
       decomposeBlockLists(*this, op);
     if (op.getQueryScale())
       decomposeQueryScale(op);
-    if (op.getSinks())
-      decomposeSinks(op);
   }
 
 private:
   void decomposeQueryScale(fuse::AttentionOp op);
-  void decomposeSinks(fuse::AttentionOp op);
 };
 
 } // namespace
@@ -112,38 +108,6 @@ void Decomposer::decomposeQueryScale(fuse::AttentionOp op) {
         op.getScoreType(), scales,
         SmallVector<Value>(fuse::getShape(scales).size(), head));
   });
-}
-
-/// A sink adds one term to each row's sum of exponentials, so the output
-/// shrinks by the share that the keys have in the new sum.
-void Decomposer::decomposeSinks(fuse::AttentionOp op) {
-  Value sinks = op.getSinks();
-  op.getSinksMutable().clear();
-  op = addLse(op);
-  auto outputUses =
-      llvm::to_vector(llvm::make_pointer_range(op.getOutput().getUses()));
-  auto lseUses =
-      llvm::to_vector(llvm::make_pointer_range(op.getLse().getUses()));
-
-  Term lse(*this, op.getLse());
-  Term sink(*this, broadcast(convert(sinks, op.getScoreType()), {1}, lse));
-  // The row may see no key, and its sink may be minus infinity too.
-  constexpr double infinity = std::numeric_limits<double>::infinity();
-  Term larger(*this, markCancelling(lse.apply<arith::MaximumFOp>(sink)));
-  Term isEmpty = larger.equals(-infinity);
-  Term shift = larger.unless(isEmpty, 0.0);
-  Term ofKeys = (lse - shift).apply<math::ExpOp>();
-  Term total =
-      (ofKeys + (sink - shift).apply<math::ExpOp>()).unless(isEmpty, 1.0);
-
-  Term wide(*this, widen(op.getOutput()));
-  Value output = convert(wide * spread(ofKeys / total, {3}, wide),
-                         getElementTypeOrSelf(op.getOutput()));
-  Value newLse = larger + total.apply<math::LogOp>();
-  for (OpOperand *use : outputUses)
-    use->set(output);
-  for (OpOperand *use : lseUses)
-    use->set(newLse);
 }
 
 static void dropFlags(Operation *op) {

@@ -76,10 +76,12 @@ static LogicalResult appendGradients(func::FuncOp graph,
   reached.propagate(body, /*throughFloat8=*/true);
   for (auto attention : body.getOps<fuse::AttentionOp>())
     if (fuse::isFloat8(attention.getQuery().getType()) &&
-        reached.contains(attention.getOutput()))
+        reached.reachesMainLoop(attention))
       return emitError(attention.getLoc(),
                        "'fuse.attention' has no gradient with fp8 queries");
-  for (auto attention : llvm::to_vector(body.getOps<fuse::AttentionOp>()))
+  // Last first, so that each still has the inputs that `activity` knows.
+  auto attentions = llvm::to_vector(body.getOps<fuse::AttentionOp>());
+  for (auto attention : llvm::reverse(attentions))
     if (activity.contains(attention.getOutput()))
       prepareAttention(attention, activity);
   // A new op may have the address of an erased one, so start afresh.

@@ -148,7 +148,7 @@ private:
     schedule.rows = warpgroups * mma.rows;
     schedule.warps = warpgroups * mma.warps;
     schedule.depth = std::nullopt;
-    schedule.rotate = schedule.pingPong = 0;
+    schedule.rotate = 0;
     schedule.registerOperands = 0;
     bool isWide = *llvm::max_element(traits.depths) <= mma.rows &&
                   !traits.hasBusyRegions() && !traits.readsEachScore &&

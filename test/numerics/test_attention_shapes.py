@@ -2,11 +2,13 @@
 
 import functools
 
+import harness
 import pytest
+import tilefuse
 import torch
 from attention_case import Attention
 from gradients import check_gradients
-from graphs import label
+from graphs import label, with_schedule
 from layouts import (
     FLOATS,
     bf16,
@@ -184,3 +186,11 @@ def test_keys_whose_rows_overlap(device, way):
         return tensor.as_strided(tensor.shape, (*tensor.stride()[:2], 8, 1))
 
     Attention("causal", batch=1, heads=1, queries=150, layout=overlap).check(device, way=way)
+
+
+def test_ping_pong_where_no_operand_takes_a_pipeline(hopper, monkeypatch):
+    def build(source, _instruction_set):
+        return tilefuse.compile(with_schedule(source, "stages = 1")).f
+
+    monkeypatch.setattr(harness, "build_for", build)
+    Attention("causal", dim=400, v_dim=64, batch=1, layout=misaligned).check(hopper)

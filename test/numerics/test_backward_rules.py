@@ -1,5 +1,7 @@
 """A plan with two sets of attention's main loops runs one, by the sizes of a launch."""
 
+import os
+
 import pytest
 import tilefuse
 import torch
@@ -21,9 +23,11 @@ ONE_CORNER = Variant(
 
 
 @pytest.mark.parametrize(
-    ("heads", "queries", "takes_five"), [(30, 1024, True), (29, 1024, False), (30, 1023, False)]
+    ("heads", "queries", "takes_five"), [(15, 256, True), (14, 256, False), (15, 255, False)]
 )
-def test_sizes_choose(hopper, heads, queries, takes_five, simulated_kernels):
+def test_sizes_choose(hopper, heads, queries, takes_five, simulated_kernels, monkeypatch):
+    options = os.environ["TILEFUSE_SIMULATOR_OPTIONS"]
+    monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", f"{options},processors=132")
     function = tilefuse.compile(Attention(ONE_CORNER, dim=128, lse=False).source).f
     values = [normal(1, heads, it, 128, dtype=bf16) for it in (queries, 2048, 2048, queries)]
     actual = backpropagate(function, range(3), [0], *(it.to(hopper) for it in values))

@@ -70,8 +70,27 @@ def test_a_group_that_is_no_power_of_two(hopper, variant):
     case.check(hopper, way=check_gradients)
 
 
+@cases("variant", ["documents", "unsorted_documents"])
+def test_a_mask_that_reads_over_several_windows_of_steps(hopper, variant):
+    case = Attention(variant, dim=72, batch=1, heads=3, key_heads=1, queries=640, keys=640)
+    case.check(hopper, way=check_gradients)
+
+
 def test_row_of_the_lowest_finite_value(hopper):
     regions.test_row_of_the_lowest_finite_value(hopper, check_gradients, bf16)
+
+
+def test_a_sink_beside_scores_of_the_lowest_finite_value(hopper):
+    lowest = torch.finfo(bf16).min
+    variant = Variant(
+        score_source=f"""
+            %three = arith.constant 3 : i32
+            %is_padding = arith.cmpi slt, %query, %three : i32
+            %lowest = arith.constant {lowest:.8e} : f32
+            %new = arith.select %is_padding, %lowest, %score : f32""",
+        score=lambda score, at: score.masked_fill(at.query < 3, lowest),
+    )
+    Ragged([70], [70], "packed", variant, dim=128, sinks=True).check(hopper, check_gradients)
 
 
 def test_scores_far_from_zero(hopper):

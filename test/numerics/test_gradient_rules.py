@@ -258,6 +258,33 @@ def test_sinks_and_a_row_that_sees_no_key(device):
     check_slopes(device, SINKS, *draw_heads(), uniform(2))
 
 
+def test_sinks_alone_have_a_gradient(device):
+    heads = [value.to(device) for value in draw_heads()]
+    check_slopes(device, lambda sinks: build(SINKS)(*heads, sinks), uniform(2))
+
+
+def test_attention_with_sinks_feeds_another(device):
+    clauses = "sinks(%sinks : !row) : !heads, !heads, !heads -> !heads"
+    source = graph(
+        "%q: !heads, %k: !heads, %v: !heads, %sinks: !row",
+        f"""%first = fuse.attention %q, %k, %v {clauses}
+            %second = fuse.attention %first, %first, %first {clauses}""",
+        "%second: !heads",
+        heads=tensor(f64, N, N, N, 2),
+        row=ROW,
+    )
+    check_slopes(device, source, *draw_heads(), uniform(2))
+
+
+def test_sinks_save_no_second_output(device):
+    shapes = [(1, 2, 50, 2)] * 3 + [(2,)]
+    leaves, saved = [uniform(*shape).to(device).requires_grad_() for shape in shapes], []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        results = build(SINKS)(*leaves)
+    others = {it.data_ptr() for it in saved} - {it.data_ptr() for it in (*leaves, *results)}
+    assert len(others) == 1, "only the statistics"
+
+
 def test_sink_of_minus_infinity_changes_nothing(device):
     heads = [value.to(device) for value in draw_heads()]
     sinks = torch.full([2], -math.inf, dtype=f64, device=device)

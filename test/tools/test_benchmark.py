@@ -47,10 +47,10 @@ def test_each_kind_of_case_passes_its_check(tmp_path):
     names = "norms-backward dropout-norms fp8-norms layer calls"
     names += " decoding paged-decoding fp8-decoding packed packed-backward block block-backward"
     names += " rows rows-backward sparse sparse-backward latent-decoding fp8-attention"
-    names += " model-attention model-attention-backward"
+    names += " model-attention model-attention-backward windows-backward"
     suites = [f"host-{name}" for name in names.split()]
     chosen = "add_rms_norm 32x4096 bf16|fp8-norms.* 32x|layer: |calls: |decoding: 2x|packed|block"
-    chosen += "|rows|fp8-attention|model-attention"
+    chosen += "|rows|fp8-attention|model-attention|windows.*x49x"
     report = tmp_path / "report.json"
     options = ["--suite", *suites, "--case", chosen, "--turns", "1", "--json", report]
     process = run("-m", "tools.benchmark", *options)

@@ -27,13 +27,14 @@ from .rows import row_cases
 from .serving import serving_cases
 from .sparse import sparse_cases
 from .supervisor import Supervisor
+from .windows import window_cases
 
 
 def list_cases(seed: int = 0) -> list[Case]:
     drawn = functools.partial(drawn_cases, seed=seed)
     families: list[Callable[[str, bool], Iterator[Case]]]
     families = [norm_cases, row_cases, attention_cases, drawn, block_cases, sparse_cases]
-    families += [model_attention_cases, serving_cases, inference_cases, layer_cases]
+    families += [model_attention_cases, window_cases, serving_cases, inference_cases, layer_cases]
     return [
         case
         for device in ("cuda", "cpu")

@@ -82,6 +82,9 @@ private:
   /// Loaded once for a work tile, if it owns queries.
   Terms ownTerms;
   bool roundsEarly = false;
+  /// Whether the matmul for dV waits for dS, and shares a turn with the last
+  /// two.
+  bool delaysValues = false;
 };
 
 Heads outputGradient(fuse::AttentionGradientOp op,
@@ -128,6 +131,9 @@ void GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
 
 void GradientKernel::build(const MainLoopTiles &tiles) {
   roundsEarly = tiles.roundsEarly;
+  // Only a short softmax hides under that matmul alone.
+  delaysValues =
+      querySums && (!problem.score.empty() || tiles.columns == tiles.rows);
   Values state = {mainLoop.zeros(tiles.partOf(problem.key.dimension())),
                   mainLoop.zeros(tiles.partOf(problem.value.dimension()))};
   if (loop.rows == Query) {
@@ -186,10 +192,10 @@ Value GradientKernel::usedKeys() {
 
 Values GradientKernel::walk(BlockIndex at, const Values &start,
                             std::optional<Pair> owned) {
-  Value last = mainLoop.findLast(at);
+  MainLoop::Cursor last = mainLoop.findLast(at);
   if (Value isBad = mainLoop.workTile.hasBadOffsets)
-    last = b.select(isBad, b.i32(-1), last);
-  return b.when(b.atMost(b.i32(0), last), start, [&] {
+    last.step = b.select(isBad, b.i32(-1), last.step);
+  return b.when(b.atMost(b.i32(0), last.step), start, [&] {
     Pair rows = owned ? *owned : load(loop.rows, at);
     return mainLoop.walk(at, last, start,
                          [&](Values &state, BlockIndex here, auto meanwhile) {
@@ -238,9 +244,8 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
   if (loop.rows == Key && problem.approximate && !querySums)
     row.hasBase = terms.hasBase(locate());
   Pair streamed = load(loop.rows == Query ? Key : Query, at);
-  // With five matmuls a barrier keeps the warpgroups in step. So one cannot
-  // hide the other's latencies and exponentials, and its own matmuls must. A
-  // read of shared memory would wait for those, so each term comes before them.
+  // With five matmuls, S and dP start in one turn. A read of shared memory
+  // would wait for them, so each term comes before.
   if (querySums)
     row.shift = terms.shift(locate());
   Value rawScores = mainLoop.multiply(owned[0], streamed[0], at), incoming;
@@ -275,10 +280,13 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
   auto weigh = [&](Value tile) {
     return weights ? b.mul(tile, weights) : tile;
   };
-  if (loop.values)
-    state[ValueGradient] =
-        mainLoop.accumulate(state[ValueGradient], weigh(probabilities),
-                            mainLoop.loadPart(streamed[1], at));
+  Value weighed = b.convert(weigh(probabilities), problem.element);
+  auto addToValues = [&] {
+    state[ValueGradient] = mainLoop.accumulate(
+        state[ValueGradient], weighed, mainLoop.loadPart(streamed[1], at));
+  };
+  if (loop.values && !delaysValues)
+    addToValues();
   if (!incoming)
     return;
   Value delta = row.delta ? row.delta : terms.delta(locate());
@@ -297,18 +305,18 @@ void GradientKernel::step(Values &state, BlockIndex at, const Pair &owned,
     gradients = mainLoop.mask.hide(gradients, at, 0);
   else if (problem.sequences.isPacked(columns))
     gradients = mainLoop.mask.hideTail(gradients, at, columns, 0);
-  Value product;
-  if (querySums) {
-    // A key past the length has a score of zero, whose exponential may
-    // overflow.
+  // A key past the length has a score of zero, whose exponential may overflow.
+  if (querySums)
     gradients = b.convert(mainLoop.mask.hideTail(gradients, at, Key, 0),
                           problem.element);
-    product = querySums->multiply(gradients, owned[0].tile);
-  }
+  if (delaysValues)
+    addToValues();
   state[Own] = mainLoop.accumulate(state[Own], gradients,
                                    mainLoop.loadPart(streamed[0], at));
-  if (!product)
+  if (!querySums)
     return;
+  // dQ comes last, since it needs the other warpgroup's dS too.
+  Value product = querySums->multiply(gradients, owned[0].tile);
   meanwhile();
   querySums->add(mainLoop, product, at);
 }

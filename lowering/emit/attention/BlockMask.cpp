@@ -82,6 +82,18 @@ BlockMask::BlockMask(TileBuilder &builder, Region &region,
   DenseSet<Value> seen;
   for (Value condition : llvm::concat<Value>(visible, keyConditions))
     summarizeLeaves(condition, seen);
+  collectParts(visible.front());
+}
+
+void BlockMask::collectParts(Value condition) {
+  Operation *op = definitionInRegion(condition);
+  bool isOpaque = traitsOf(condition).opaque;
+  if (isOpaque && isa_and_nonnull<arith::AndIOp>(op) &&
+      !summaries.contains(condition) && !sampled.contains(condition))
+    for (Value operand : op->getOperands())
+      collectParts(operand);
+  else
+    parts[isOpaque].push_back(condition);
 }
 
 void BlockMask::summarizeLeaves(Value value, DenseSet<Value> &seen) {
@@ -165,11 +177,23 @@ Value BlockMask::hideTail(Value scores, BlockIndex block, Position axis,
                     [&] { return exists(b, runs, axis); });
 }
 
+Interval BlockMask::classify(BlockIndex block) {
+  Interval shown = bound(visible, block, /*mayLoop=*/true);
+  return {b.both(shown.low, isWhole(b, runsOf(b, grid, block), grid.columns())),
+          shown.high};
+}
+
 Value BlockMask::hide(Value scores, BlockIndex block, double fill) {
-  // Two branches, since few blocks need both.
-  scores = hideTail(scores, block, grid.columns(), fill);
-  return hideUnless(scores, fill, bound(visible, block).low,
-                    [&] { return conjoin(visible, runsOf(b, grid, block)); });
+  Value isFull = block.isFull ? block.isFull : b.boolean(false);
+  return b.when(b.negate(isFull), scores, [&]() -> Values {
+    // A branch for each, since few blocks need all.
+    Value hidden = hideTail(scores, block, grid.columns(), fill);
+    for (const Values &part : parts)
+      hidden = hideUnless(hidden, fill, bound(part, block).low, [&] {
+        return conjoin(part, runsOf(b, grid, block));
+      });
+    return {hidden};
+  })[0];
 }
 
 Value BlockMask::showKeys(BlockIndex block) {
@@ -229,7 +253,11 @@ Value BlockMask::usedColumns(BlockIndex block) {
   Runs runs = runsOf(b, grid, block);
   runs[axis].dim = 0;
   Value all = b.spread(b.boolean(true), {runs[axis].size, 1});
-  Value full = bound(conditions, block).low;
+  Value mayHide = block.isFull && !conditions.empty() ? b.negate(block.isFull)
+                                                      : b.boolean(true);
+  Value full = b.when(mayHide, b.boolean(true), [&]() -> Values {
+    return {bound(conditions, block).low};
+  })[0];
   if (grid.overruns)
     full = b.both(full, isWhole(b, runs, axis));
   return b.when(b.negate(full), all, [&]() -> Values {

@@ -50,6 +50,9 @@ struct BlockGrid {
 /// One block of scores, in i32 values of a kernel.
 struct BlockIndex {
   mlir::Value batch, head, query, key;
+  /// Whether it is known to be full in all its columns, and that the block of
+  /// rows before it may show. Both may be null.
+  mlir::Value isFull, followsNeighbour;
 
   mlir::Value &operator[](Position axis) { return axis == Query ? query : key; }
 };
@@ -76,6 +79,9 @@ public:
     return bound(visible, block, /*mayLoop=*/true).high;
   }
 
+  /// Whether the block is sure to be full, and whether it may show.
+  Interval classify(BlockIndex block);
+
   /// Sets hidden elements, and the columns past the length, to `fill`.
   mlir::Value hide(mlir::Value scores, BlockIndex block, double fill);
   /// Sets only the queries, or the keys, past the length to `fill`.
@@ -92,6 +98,7 @@ public:
 
 private:
   void summarizeLeaves(mlir::Value value, llvm::DenseSet<mlir::Value> &seen);
+  void collectParts(mlir::Value condition);
   /// Bounds on the conjunction of `conditions`. They are wider without loops
   /// over the rows of a packed GQA group.
   Interval bound(llvm::ArrayRef<mlir::Value> conditions, BlockIndex block,
@@ -125,6 +132,9 @@ private:
   /// Null for a value that may be anything.
   llvm::DenseMap<mlir::Value, mlir::Value> summaries;
   llvm::DenseSet<mlir::Value> sampled;
+  /// The mask's conjunction: what positions decide, and the rest. Few blocks
+  /// are partial by both.
+  std::array<Values, 2> parts;
 };
 
 } // namespace tilefuse

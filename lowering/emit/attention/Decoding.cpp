@@ -263,6 +263,8 @@ void SplitKScheduler::appendMerge(Value output, Value logSumExp,
       b.add(b.convert(row[2], b.getI64Type()), firstTokenOf(sequence));
   OnlineSoftmax::Result result = finishPartial(
       b, merge({row[1], token}, own, column, columns), problem.approximate);
+  if (problem.sinks)
+    addSinks(b, result, problem.sinks, row[1]);
   Value start = sequence.queries.start;
   Address address = {
       {sequence.queries.batch, row[1], start ? b.add(start, row[2]) : row[2]},

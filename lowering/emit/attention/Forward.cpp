@@ -87,9 +87,10 @@ ForwardKernel::ForwardKernel(TileBuilder &b, fuse::AttentionOp op,
   std::optional<MainLoop::Operand> computed;
   if (problem.neighbours.hasPrologue())
     computed = mainLoop.emitPrologue();
-  Value last = mainLoop.findLast(block);
-  start[OnlineSoftmax::Sum] = faults.start(start[OnlineSoftmax::Sum], last);
-  state = b.when(b.atMost(b.i32(0), last), start, [&] {
+  MainLoop::Cursor last = mainLoop.findLast(block);
+  start[OnlineSoftmax::Sum] =
+      faults.start(start[OnlineSoftmax::Sum], last.step);
+  state = b.when(b.atMost(b.i32(0), last.step), start, [&] {
     MainLoop::Operand queries =
         computed ? *computed : mainLoop.load(problem.query, block);
     return mainLoop.walk(block, last, start,
@@ -177,6 +178,9 @@ void ForwardKernel::step(Values &state, BlockIndex at,
 
 void ForwardKernel::storeResults() {
   OnlineSoftmax::Result result = softmax.finish(state, factor);
+  if (problem.sinks)
+    addSinks(b, result, problem.sinks,
+             enumerate(b, mainLoop.runs(mainLoop.workTile.block)[Head]));
   if (Value view = problem.view(op.getOutput()))
     mainLoop.store(result.output, {view, Query});
   if (Value view = problem.view(op.getLse()))

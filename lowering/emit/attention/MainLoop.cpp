@@ -239,26 +239,76 @@ BlockIndex MainLoop::blockAt(BlockIndex at, Value step) {
   return at;
 }
 
-Value MainLoop::findBefore(BlockIndex at, Value limit) {
-  auto spareHeads = [&](BlockIndex block) {
-    return b.sub(b.sub(block.head, at.head),
-                 b.sub(workTile.headsPerKeyHead, b.i32(1)));
-  };
-  if (problem.mask.empty()) {
-    Value step = b.sub(limit, b.i32(1));
-    return headBits
-               ? b.sub(step, b.max(spareHeads(blockAt(at, step)), b.i32(0)))
-               : step;
-  }
-  return b.find(limit, [&](Value step) {
-    BlockIndex block = blockAt(at, step);
-    Value shows = mask.mayShow(block);
-    return headBits ? b.both(shows, b.atMost(spareHeads(block), b.i32(0)))
-                    : shows;
-  });
+Value MainLoop::countSpareHeads(BlockIndex at, BlockIndex block) {
+  if (!headBits)
+    return b.i32(0);
+  return b.sub(b.sub(block.head, at.head),
+               b.sub(workTile.headsPerKeyHead, b.i32(1)));
 }
 
-Value MainLoop::findLast(BlockIndex at) {
+MainLoop::Cursor MainLoop::findBefore(BlockIndex at, Value limit) {
+  Value zero = b.i32(0);
+  if (problem.mask.empty()) {
+    Value step = b.sub(limit, b.i32(1));
+    return {b.sub(step, b.max(countSpareHeads(at, blockAt(at, step)), zero))};
+  }
+  // Threads that fill their own buffers search an iteration ahead anyway, and
+  // have no registers to spare.
+  if (!tiles.schedule.fillsOwnBuffers() &&
+      llvm::any_of(
+          llvm::make_pointer_range(problem.mask.front().without_terminator()),
+          isOpaque))
+    return findInWindows(at, b.max(limit, zero), Values(WindowCount, zero));
+  return {b.find(limit, [&](Value step) {
+    BlockIndex block = blockAt(at, step);
+    return b.both(mask.mayShow(block),
+                  b.atMost(countSpareHeads(at, block), zero));
+  })};
+}
+
+static Value startOfWindow(TileBuilder &b, Value step) {
+  return b.both(step, b.i32(-tile::BallotOp::width));
+}
+
+Values MainLoop::testWindow(BlockIndex at, Value first, Value count) {
+  auto locate = [&](Value index) { return blockAt(at, b.add(first, index)); };
+  Values window = b.ballot(count, [&](Value index) -> Values {
+    BlockIndex block = locate(index);
+    Interval shown = mask.classify(block);
+    return {b.both(shown.high, b.atMost(countSpareHeads(at, block), b.i32(0))),
+            shown.low};
+  });
+  window.append(b.ballot(count, [&](Value index) -> Values {
+    BlockIndex block = locate(index);
+    block[grid.rows] = b.max(b.sub(block[grid.rows], b.i32(1)), b.i32(0));
+    return {mask.mayShow(block)};
+  }));
+  return window;
+}
+
+MainLoop::Cursor MainLoop::findInWindows(BlockIndex at, Value limit,
+                                         Values window) {
+  Value zero = b.i32(0);
+  auto goesOn = [&](const Values &state) {
+    return b.both(b.equal(state[Pending], zero), b.less(zero, state.back()));
+  };
+  window.push_back(limit);
+  window = b.when(goesOn(window), window, [&] {
+    return b.repeat(window, [&](Values &state) {
+      Value end = state.back(), first = startOfWindow(b, b.sub(end, b.i32(1)));
+      state = testWindow(at, first, b.sub(end, first));
+      state.push_back(first);
+      return goesOn(state);
+    });
+  });
+  // With nothing pending, the window is the first, and this gives -1.
+  Value first = window.pop_back_val();
+  Value highest = b.sub(b.i32(tile::BallotOp::width - 1),
+                        math::CountLeadingZerosOp::create(b, window[Pending]));
+  return {b.add(first, highest), window};
+}
+
+MainLoop::Cursor MainLoop::findLast(BlockIndex at) {
   Value steps = countSteps();
   if (workTile.splits)
     steps = b.ceilDiv(b.sub(steps, workTile.split), workTile.splits);
@@ -269,32 +319,49 @@ Value MainLoop::findPreviousOwner(BlockIndex at) {
   Value own = at[grid.rows];
   if (problem.mask.empty())
     return b.sub(own, b.i32(1));
-  return b.find(own, [&](Value block) {
-    at[grid.rows] = block;
-    return mask.mayShow(at);
-  });
+  Value searches =
+      at.followsNeighbour ? b.negate(at.followsNeighbour) : b.boolean(true);
+  return b.when(searches, b.sub(own, b.i32(1)), [&]() -> Values {
+    return {b.find(own, [&](Value block) {
+      at[grid.rows] = block;
+      return mask.mayShow(at);
+    })};
+  })[0];
 }
 
-Values MainLoop::walk(BlockIndex at, Value last, const Values &start,
+Values MainLoop::walk(BlockIndex at, const Cursor &last, const Values &start,
                       Body body) {
+  auto append = [](Values &state, const Cursor &cursor) {
+    state.append(cursor.window);
+    state.push_back(cursor.step);
+  };
   Values carried = start;
-  carried.push_back(last);
-  auto visit = [&](OpBuilder &inner, Location, ValueRange arguments) {
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointToEnd(inner.getBlock());
-    Values state(arguments.drop_back());
-    Value step = arguments.back(), next;
-    body(state, blockAt(at, step), [&] { next = findBefore(at, step); });
-    state.push_back(next);
-    scf::ConditionOp::create(b, b.atMost(b.i32(0), next), state);
-  };
-  auto repeat = [](OpBuilder &inner, Location loc, ValueRange arguments) {
-    scf::YieldOp::create(inner, loc, arguments);
-  };
-  return scf::WhileOp::create(b, ValueRange(carried).getTypes(), carried, visit,
-                              repeat)
-      .getResults()
-      .take_front(start.size());
+  append(carried, last);
+  carried = b.repeat(carried, [&](Values &state) {
+    Value step = state.pop_back_val();
+    Values window(llvm::drop_begin(state, start.size()));
+    state.truncate(start.size());
+    BlockIndex block = blockAt(at, step);
+    if (!window.empty()) {
+      Value bit =
+          b.apply<arith::ShLIOp>(b.i32(1), b.sub(step, startOfWindow(b, step)));
+      auto isSet = [&](Value bits) {
+        return b.negate(b.equal(b.both(bits, bit), b.i32(0)));
+      };
+      block.isFull = isSet(window[Full]);
+      block.followsNeighbour = isSet(window[FollowsNeighbour]);
+      window[Pending] = b.sub(window[Pending], bit);
+    }
+    Cursor next;
+    body(state, block, [&] {
+      next = window.empty() ? findBefore(at, step)
+                            : findInWindows(at, startOfWindow(b, step), window);
+    });
+    append(state, next);
+    return b.atMost(b.i32(0), next.step);
+  });
+  carried.truncate(start.size());
+  return carried;
 }
 
 Value MainLoop::loadScale(Value view) {

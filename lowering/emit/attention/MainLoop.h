@@ -56,8 +56,15 @@ public:
 
   /// The block at a step of the loop.
   BlockIndex blockAt(BlockIndex at, mlir::Value step);
-  /// The last step of the loop whose block may be visible, or -1.
-  mlir::Value findLast(BlockIndex at);
+  /// A step of the loop, or -1. Under a mask that reads data, blocks are tested
+  /// in aligned windows of 32 steps, so that few iterations wait for a load.
+  struct Cursor {
+    mlir::Value step;
+    /// Otherwise empty. One i32 for each of `WindowBits`.
+    Values window;
+  };
+  /// The last step whose block may be visible.
+  Cursor findLast(BlockIndex at);
   /// The nearest earlier block of rows whose work tile visits the same columns,
   /// or -1.
   mlir::Value findPreviousOwner(BlockIndex at);
@@ -66,7 +73,8 @@ public:
   using Body = llvm::function_ref<void(Values &state, BlockIndex at,
                                        llvm::function_ref<void()> meanwhile)>;
   /// Visits `last`, which exists, and the visible blocks before it.
-  Values walk(BlockIndex at, mlir::Value last, const Values &start, Body body);
+  Values walk(BlockIndex at, const Cursor &last, const Values &start,
+              Body body);
 
   /// The entry for the work tile's key head.
   mlir::Value loadScale(mlir::Value view);
@@ -92,7 +100,16 @@ private:
   mlir::Value ownRows();
   TileRows locateRows();
   mlir::Value countSteps();
-  mlir::Value findBefore(BlockIndex at, mlir::Value limit);
+  /// How far the block's head lies past the end of the work tile's group.
+  mlir::Value countSpareHeads(BlockIndex at, BlockIndex block);
+  Cursor findBefore(BlockIndex at, mlir::Value limit);
+  /// Each has a bit for each step: whether it is still to be visited, and what
+  /// BlockIndex says of it.
+  enum WindowBits : uint8_t { Pending, Full, FollowsNeighbour, WindowCount };
+  Values testWindow(BlockIndex at, mlir::Value first, mlir::Value count);
+  /// Takes the last pending step of the window that starts at `limit`, or else
+  /// of the nearest earlier window that has one.
+  Cursor findInWindows(BlockIndex at, mlir::Value limit, Values window);
 
   TileBuilder &b;
   mlir::OpBuilder::InsertPoint plan;

@@ -35,8 +35,10 @@ struct AttentionProblem {
         scoreType(element.isF64() ? element
                                   : mlir::Float32Type::get(op.getContext())),
         approximate(element.getIntOrFloatBitWidth() == 16) {
-    if constexpr (std::is_same_v<Op, fuse::AttentionOp>)
+    if constexpr (std::is_same_v<Op, fuse::AttentionOp>) {
       keyScale = view(op.getKeyScale());
+      sinks = view(op.getSinks());
+    }
   }
 
   /// Null for an absent operand, and for a result that is not wanted.
@@ -61,7 +63,7 @@ struct AttentionProblem {
   const mlir::IRMapping &lowered;
   Heads query, key, value;
   Sequences sequences;
-  mlir::Value scale, keyScale;
+  mlir::Value scale, keyScale, sinks;
   mlir::Region &score, &mask, &weight;
   mlir::Type element, scoreType;
   bool approximate;

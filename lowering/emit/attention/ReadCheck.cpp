@@ -178,7 +178,8 @@ WorkTile CheckScheduler::locate(Value tileIndex) {
 }
 
 /// The greatest fault of each of the work tile's rows.
-Value findFaults(TileBuilder &b, MainLoop &mainLoop, Value last, Value fault) {
+Value findFaults(TileBuilder &b, MainLoop &mainLoop,
+                 const MainLoop::Cursor &last, Value fault) {
   Values none = {b.spread(b.i64(0), {blockQueries, blockKeys})};
   Values found = mainLoop.walk(
       mainLoop.workTile.block, last, none,
@@ -272,8 +273,8 @@ void tilefuse::appendReadCheck(TileBuilder &b, fuse::AttentionOp op,
                            areAlike[Head]);
   MainLoop mainLoop(b, problem, scheduler, name,
                     "the test of the regions' indices");
-  Value last = mainLoop.findLast(mainLoop.workTile.block);
-  b.enter(b.atMost(b.i32(0), last));
+  MainLoop::Cursor last = mainLoop.findLast(mainLoop.workTile.block);
+  b.enter(b.atMost(b.i32(0), last.step));
   Value faults = findFaults(b, mainLoop, last, mask.fault);
   Value isBad = b.less(b.i64(0), faults);
   b.enter(tile::AnyOp::create(b, b.getI1Type(), isBad));

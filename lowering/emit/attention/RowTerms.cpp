@@ -42,9 +42,12 @@ RowTerms::RowTerms(TileBuilder &builder, fuse::AttentionGradientOp op,
   if (neighbours.hasPrologue())
     columns = std::max<int64_t>(
         llvm::PowerOf2Ceil(neighbours.getDeltaColumns()), vector);
+  // With one vector of each row to a thread, too few loads would be in flight.
+  int64_t threads =
+      std::clamp<int64_t>(groupSize * columns / vector / 2, chip.waveSize, 256);
   if (!chip.isCpu() && neighbours.hasPrologue())
     schedule = {.vector = vector,
-                .warps = 256 / chip.waveSize,
+                .warps = threads / chip.waveSize,
                 .rowThreads = std::min(columns / vector, chip.waveSize)};
   else if (!chip.isCpu())
     schedule = {.vector = 1, .warps = 1, .rowThreads = 1};

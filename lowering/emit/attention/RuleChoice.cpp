@@ -5,21 +5,34 @@
 using namespace mlir;
 using namespace tilefuse;
 
-/// Work tiles must be long, to repay the pass over dQ's sums. And the keys of
-/// all batches and heads must give enough of them to fill a chip, which with
-/// seven matmuls the loop over queries helps to do.
+/// Both lengths must be long enough to repay the pass over dQ's sums. Five
+/// matmuls then gain about an eighth, which idle multiprocessors may cost. With
+/// seven, the loop over queries fills in for those.
 Value tilefuse::repaysFiveMatmuls(TileBuilder &b,
                                   const AttentionProblem &problem) {
-  constexpr int64_t fewestQueries = 1024, fewestKeys = int64_t{480} * 128;
+  constexpr int64_t workTileKeys = 128, plenty = 1200;
+  bool isNarrow = problem.key.dimension() <= 64;
   // Small tiles waste less around a window.
-  if (findWindow(problem.mask) && problem.key.dimension() <= 64)
+  if (isNarrow && findWindow(problem.mask))
     return b.boolean(false);
-  Value keys = b.i64(1);
-  for (Axis axis : {BatchAxis, HeadAxis, LengthAxis})
-    keys = b.mul(keys, b.extent(problem.key.view, axis));
-  return b.both(
-      b.atMost(b.i64(fewestQueries), b.extent(problem.query.view, LengthAxis)),
-      b.atMost(b.i64(fewestKeys), keys));
+  Value workTiles =
+      b.ceilDiv(b.extent(problem.key.view, LengthAxis), b.i64(workTileKeys));
+  for (Axis axis : {BatchAxis, HeadAxis})
+    workTiles = b.mul(workTiles, b.extent(problem.key.view, axis));
+  // Equal work tiles run in waves. Under a causal mask they balance, but the
+  // longest takes twice the mean, and under one that reads data it may take
+  // more.
+  Value processors = tile::ProcessorsOp::create(b);
+  Value waves = b.i64(problem.mask.getOps<fuse::ReadOp>().empty() ? 2 : 4);
+  if (problem.mask.empty() && !problem.sequences.isRagged())
+    waves = b.ceilDiv(workTiles, processors);
+  Value fillsChip = b.atMost(b.mul(b.mul(waves, processors), b.i64(8)),
+                             b.mul(workTiles, b.i64(9)));
+  // Enough for any chip, so that known sizes often compile one rule alone.
+  fillsChip = b.either(fillsChip, b.atMost(b.i64(plenty), workTiles));
+  Value shorter = b.min(b.extent(problem.query.view, LengthAxis),
+                        b.extent(problem.key.view, LengthAxis));
+  return b.both(fillsChip, b.atMost(b.i64(isNarrow ? 512 : 256), shorter));
 }
 
 /// What a score costs small tiles, in percent of what it costs the usual ones,

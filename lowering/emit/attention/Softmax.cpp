@@ -175,3 +175,34 @@ OnlineSoftmax::Result tilefuse::finishPartial(TileBuilder &b,
   return {normalize(b, partial.output, partial.sum, approximate),
           b.add(partial.level, b.apply<math::LogOp>(partial.sum))};
 }
+
+void tilefuse::addSinks(TileBuilder &b, OnlineSoftmax::Result &result,
+                        Value sinks, Value head) {
+  Value own = result.logSumExp;
+  Type type = own.getType(),
+       stored = cast<tile::ViewType>(sinks.getType()).getElementType();
+  if (auto heads = dyn_cast<RankedTensorType>(head.getType()))
+    stored = heads.clone(stored);
+  Value sink = b.convert(tile::LoadOp::create(b, stored, sinks, head,
+                                              ArrayRef<int64_t>{-1}, Value()),
+                         tile::elementOf(type));
+  // The row may see no key, and its sink may be minus infinity too.
+  Value zero = b.real(0, type), nothing = b.real(-INFINITY, type);
+  Value larger = b.apply<arith::MaximumFOp>(own, sink),
+        isEmpty = b.equal(larger, nothing);
+  Value base = b.select(isEmpty, zero, larger),
+        ofKeys = b.apply<math::ExpOp>(b.sub(own, base));
+  Value total =
+      b.select(isEmpty, b.real(1, type),
+               b.add(ofKeys, b.apply<math::ExpOp>(b.sub(sink, base))));
+  Value logTotal = b.apply<math::LogOp>(total);
+  result.output = b.mul(result.output, b.apply<arith::DivFOp>(ofKeys, total));
+  result.logSumExp = b.add(larger, logTotal);
+  if (!result.shift)
+    return;
+  // It must stay finite, since the backward pass may put a mark in its last
+  // bit.
+  Value share = inLog2(b, b.sub(b.sub(own, base), logTotal));
+  result.shift = b.add(
+      result.shift, b.apply<arith::MaximumFOp>(share, b.real(-0x1p100, type)));
+}

@@ -75,6 +75,12 @@ OnlineSoftmax::Result finishPartial(TileBuilder &builder,
                                     OnlineSoftmax::Partial partial,
                                     bool approximate);
 
+/// A sink adds one term to each row's sum of exponentials, so all probabilities
+/// shrink by the share that the keys have in the new sum. `sinks` is a view
+/// with one for each head.
+void addSinks(TileBuilder &builder, OnlineSoftmax::Result &result,
+              mlir::Value sinks, mlir::Value head);
+
 /// 2 ^ (scores * factor * log2(e) + shift).
 mlir::Value exponential(TileBuilder &builder, Scaled scores, mlir::Value shift,
                         bool approximate);

@@ -5,7 +5,10 @@
 #include "lowering/graph/gradient/CapturedSum.h"
 #include "lowering/graph/gradient/ReversePass.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/IRMapping.h"
+
+#include <cmath>
 
 using namespace mlir;
 using namespace tilefuse;
@@ -22,9 +25,26 @@ static void moveScaleIntoRegion(AttentionOp op) {
 }
 
 void gradient::prepareAttention(AttentionOp op, Activity &activity) {
+  GraphBuilder builder(op.getLoc(), op);
+  if (activity.contains(op.getSinks()))
+    op = builder.addLse(op);
+  if (!activity.reachesMainLoop(op))
+    return;
   if (op.getScale() && activity.contains(op.getScale()))
     moveScaleIntoRegion(op);
-  GraphBuilder(op.getLoc(), op).addStatistics(op);
+  builder.addStatistics(op);
+}
+
+/// A sink is a score like the others, but its value is zero.
+void ReversePass::addToSinks(AttentionOp op, Term delta) {
+  Term lse(builder, op.getLse());
+  Term sink(builder,
+            builder.broadcast(builder.convert(op.getSinks(), op.getScoreType()),
+                              {1}, lse));
+  Term terms = (sink - lse).apply<math::ExpOp>() * -delta;
+  add(op.getSinks(),
+      builder.reduce(fuse::ReduceKind::Sum,
+                     terms.unless(sink.equals(-INFINITY), 0.0), {0, 2}));
 }
 
 LogicalResult ReversePass::buildAdjoint(AttentionOp forward,
@@ -76,6 +96,18 @@ LogicalResult ReversePass::buildAdjoint(AttentionOp forward,
 }
 
 LogicalResult ReversePass::visitAttention(AttentionOp op) {
+  // A row's sum of probabilities times their gradients equals that of O * dO.
+  Value outputGradient = getRoundedGradient(op.getOutput());
+  Value products = Term(builder, builder.widen(op.getOutput())) *
+                   builder.widen(outputGradient);
+  Term delta(builder, builder.reduce(fuse::ReduceKind::Sum, products, {3}));
+  if (op.getLse() && contributions.contains(op.getLse()))
+    delta = delta - getRoundedGradient(op.getLse());
+  if (activity.contains(op.getSinks()))
+    addToSinks(op, delta);
+  if (!activity.reachesMainLoop(op))
+    return success();
+
   if (!activity.getCaptures(op.getWeight()).empty())
     return emitError(op.getLoc(), "'fuse.attention' cannot be differentiated "
                                   "with respect to its dropout probability");
@@ -96,14 +128,6 @@ LogicalResult ReversePass::visitAttention(AttentionOp op) {
   SmallVector<Value> captures = activity.getCaptures(op.getScore());
   if (primals.empty() && captures.empty())
     return success();
-
-  // A row's sum of probabilities times their gradients equals that of O * dO.
-  Value outputGradient = getRoundedGradient(op.getOutput());
-  Value products = Term(builder, builder.widen(op.getOutput())) *
-                   builder.widen(outputGradient);
-  Term delta(builder, builder.reduce(fuse::ReduceKind::Sum, products, {3}));
-  if (op.getLse() && contributions.contains(op.getLse()))
-    delta = delta - getRoundedGradient(op.getLse());
 
   SmallVector<Value> initial, largest, steps;
   for (Value captured : captures) {
@@ -130,6 +154,6 @@ LogicalResult ReversePass::visitAttention(AttentionOp op) {
        llvm::zip_first(primals, backward->getResults()))
     add(primal, gradient);
   for (auto [target, captured] : llvm::enumerate(captures))
-    add(captured, finishSum(builder, backward, target));
+    add(captured, finishSum(builder, backward, target, captured));
   return success();
 }

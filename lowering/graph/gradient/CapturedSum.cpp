@@ -16,6 +16,8 @@ struct Reads {
       if (read.getSource() != captured)
         continue;
       ++count;
+      runsAlongKeys &= !read.getIndices().empty() &&
+                       read.getIndices().back() == score.getArgument(1 + Key);
       for (Axis axis : {Batch, Head, Query, Key})
         if (!llvm::is_contained(read.getIndices(), score.getArgument(1 + axis)))
           fixed.reset(axis);
@@ -23,12 +25,15 @@ struct Reads {
     if (count == 0) {
       count = 1;
       fixed.reset();
+      runsAlongKeys = false;
     }
   }
 
   int64_t count = 0;
   /// The positions that every read uses as an index.
   std::bitset<4> fixed = ~0U;
+  /// Whether the key is every read's last index.
+  bool runsAlongKeys = true;
 };
 } // namespace
 
@@ -61,9 +66,16 @@ static Term countTerms(GraphBuilder &builder, fuse::AttentionOp op,
 CapturedSum gradient::startSum(GraphBuilder &builder, fuse::AttentionOp forward,
                                Value captured, bool deterministic) {
   const Reads reads(forward.getScore(), captured);
+  // Rows of whole sectors take fewer and wider atomics.
+  constexpr int64_t sector = 8;
+  SmallVector<int64_t> shape(fuse::getShape(captured));
+  if (reads.runsAlongKeys && shape.back() > sector)
+    shape.back() = llvm::alignTo(shape.back(), sector);
   auto zeros = [&](Type type) {
     Value zero = arith::ConstantOp::create(builder, builder.getZeroAttr(type));
-    return builder.broadcast(zero, {}, captured);
+    return builder.apply<fuse::BroadcastOp>(RankedTensorType::get(shape, type),
+                                            zero, nullptr,
+                                            builder.measure(captured));
   };
   if (!deterministic) {
     // A tensor as large as the scores gets few terms in each element, and an
@@ -81,8 +93,12 @@ CapturedSum gradient::startSum(GraphBuilder &builder, fuse::AttentionOp forward,
 }
 
 Value gradient::finishSum(GraphBuilder &builder,
-                          fuse::AttentionGradientOp backward, size_t target) {
+                          fuse::AttentionGradientOp backward, size_t target,
+                          Value captured) {
   Value sum = backward.getSums()[target];
+  if (ArrayRef<int64_t> shape = fuse::getShape(captured);
+      shape != fuse::getShape(sum))
+    sum = builder.slice(sum, std::ssize(shape) - 1, 0, shape.back());
   if (ValueRange steps = backward.getSteps(); !steps.empty()) {
     auto inF64 = [&](Value tensor) {
       return cast<RankedTensorType>(tensor.getType())

@@ -26,7 +26,7 @@ CapturedSum startSum(GraphBuilder &builder, fuse::AttentionOp forward,
 
 /// In the score type.
 mlir::Value finishSum(GraphBuilder &builder, fuse::AttentionGradientOp backward,
-                      size_t target);
+                      size_t target, mlir::Value captured);
 
 } // namespace tilefuse::gradient
 

@@ -39,6 +39,17 @@ SmallVector<Value> Activity::getCaptures(Region &region) const {
   return captures.takeVector();
 }
 
+bool Activity::reachesMainLoop(fuse::AttentionOp op) const {
+  auto isActive = [&](Value input) { return contains(input); };
+  return llvm::count_if(op->getOperands(), isActive) >
+             isActive(op.getSinks()) ||
+         llvm::any_of(op->getRegions(), [&](Region &region) {
+           return llvm::any_of(region.getOps(), [&](Operation &inner) {
+             return hasActiveInput(inner);
+           });
+         });
+}
+
 bool Activity::hasActiveInput(Operation &op) const {
   return op
       .walk([&](Operation *inner) {

@@ -24,6 +24,9 @@ public:
   void propagate(mlir::Block &block, bool throughFloat8 = false);
   /// The active values that `region` takes from outside.
   llvm::SmallVector<mlir::Value> getCaptures(mlir::Region &region) const;
+  /// Whether any input but the sinks is active. Their gradient needs no main
+  /// loop.
+  bool reachesMainLoop(fuse::AttentionOp op) const;
 
 private:
   bool hasActiveInput(mlir::Operation &op) const;
@@ -67,6 +70,7 @@ private:
   bool visitCentring(mlir::arith::SubFOp op, mlir::Value gradient);
 
   // AttentionRule.cpp
+  void addToSinks(fuse::AttentionOp op, Term delta);
   mlir::LogicalResult buildAdjoint(fuse::AttentionOp forward,
                                    fuse::AttentionGradientOp backward,
                                    mlir::ValueRange captures);

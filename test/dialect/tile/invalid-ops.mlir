@@ -228,6 +228,17 @@ func.func @find_without_answer(%n: i32) {
 
 // -----
 
+func.func @ballot_without_all_answers(%n: i32, %passes: i1) {
+  // expected-error @+1 {{an answer for each result}}
+  %bits:2 = tile.ballot below %n : i32, i32 {
+  ^bb0(%index: i32):
+    tile.yield %passes
+  }
+  return
+}
+
+// -----
+
 func.func @wide_counter(%counter: !tile.view<i64, strides [], align 8>) {
   // expected-error @+1 {{needs one i32 for a counter}}
   %ticket = tile.ticket %counter : !tile.view<i64, strides [], align 8>

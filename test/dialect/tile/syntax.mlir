@@ -108,6 +108,17 @@ func.func @find(%limit: i32, %passes: i1) {
   return
 }
 
+// CHECK-LABEL: func @ballot(
+// CHECK: tile.ballot below %arg0 : i32, i32 {
+// CHECK: tile.yield %arg1, %arg1
+func.func @ballot(%count: i32, %passes: i1) {
+  %bits:2 = tile.ballot below %count : i32, i32 {
+  ^bb0(%index: i32):
+    tile.yield %passes, %passes
+  }
+  return
+}
+
 // CHECK-LABEL: func @warp_specialization(
 // CHECK: %[[RING:.*]] = tile.pipeline : !tile.pipeline<2 of <64, 64, f16>>
 // CHECK: tile.warp_specialize producer {

@@ -57,8 +57,8 @@ CHIPS = [
     Chip("sm_100", 32, 255, 512, 232448, "mma.sync.aligned.m16n8k16"),
     Chip("sm_120", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
 ]
-# These get the code of an earlier chip, with other limits.
-LATER_CHIPS = ("gfx1101", "gfx1102", "gfx1150", "gfx1151", "gfx1200", "sm_100", "sm_120")
+# These get the code of another chip, with other limits.
+ALIKE_CHIPS = "gfx1101 gfx1102 gfx1150 gfx1151 gfx1200 sm_86 sm_100 sm_120".split()
 WIDE_LOAD = re.compile(
     r"(global|buffer)_load_(lds_)?(dwordx4|b128)|ld\.global\.v4\.u32|cp\.async\.cg.*, 16"
 )
@@ -237,7 +237,7 @@ def test_sparse_attention_fits_the_chip(chip, tmp_path):
         assert_fit(compile_kernels(case.source(""), "f", True, chip, tmp_path), chip, case.title)
 
 
-@on_chips(is_long=lambda name: name in LATER_CHIPS)
+@on_chips(is_long=lambda name: name in ALIKE_CHIPS)
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.title.replace(" ", "-"))
 def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path, request):
     kernels = list(compile_kernels(case.source(""), "f", case.backward, chip, tmp_path))

@@ -2,6 +2,8 @@
 // RUN: sed 's/ping_pong = 1/ping_pong = 0/' %s | tilefuse-opt --tile-ping-pong | FileCheck %s --check-prefix=NONE
 // One warpgroup has no partner for ping-pong.
 // RUN: sed 's/warps = 8/warps = 4/' %s | tilefuse-opt --tile-ping-pong | FileCheck %s --check-prefix=NONE
+// Without a pipeline there is no producer, and no one gives the first turn.
+// RUN: sed '/%%ring/d' %s | tilefuse-opt --tile-ping-pong | FileCheck %s --check-prefix=NONE
 
 // NONE-NOT: tile.ping_pong
 
@@ -20,6 +22,7 @@ module attributes {tile.target = "sm_90a"} {
 func.func @only_the_starts_are_guarded(%n: i64, %a: !lhs, %b: !rhs, %more: i1) {
   tile.kernel "k" work_tiles %n schedule #tile.schedule<warps = 8, ping_pong = 1> {
   ^bb0(%work_tile: i64):
+    %ring = tile.pipeline : !tile.pipeline<2 of <64, 64, f16>>
     scf.while : () -> () {
       scf.condition(%more)
     } do {
@@ -38,6 +41,7 @@ func.func @only_the_starts_are_guarded(%n: i64, %a: !lhs, %b: !rhs, %more: i1) {
 func.func @warpgroups_that_synchronize(%n: i64, %a: !lhs, %b: !rhs, %keep: tensor<64x1xi1>, %more: i1) {
   tile.kernel "k" work_tiles %n schedule #tile.schedule<warps = 8, ping_pong = 1> {
   ^bb0(%work_tile: i64):
+    %ring = tile.pipeline : !tile.pipeline<2 of <64, 64, f16>>
     scf.while : () -> () {
       scf.condition(%more)
     } do {

@@ -59,13 +59,6 @@ class Block(GraphCase):
         return (first,) if self.backward else (first, BARE)
 
     @property
-    def unit(self) -> str:
-        return "µs"
-
-    def figure(self, seconds: float) -> float:
-        return seconds * 1e6
-
-    @property
     def is_in_mean(self) -> bool:
         return self.shape in SHAPES[self.device]
 

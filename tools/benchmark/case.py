@@ -52,12 +52,12 @@ class Case(ABC):
         """The peers' names. The speed target is a ratio to the first."""
 
     @property
-    @abstractmethod
-    def unit(self) -> str: ...
+    def unit(self) -> str:
+        return "µs"
 
-    @abstractmethod
     def figure(self, seconds: float) -> float:
         """The time of one call, expressed in `unit`."""
+        return seconds * 1e6
 
     @property
     def rotated_bytes(self) -> int:

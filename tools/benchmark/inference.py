@@ -35,13 +35,6 @@ class Latent(GraphCase):
     def peers(self) -> Sequence[str]:
         return (COPY, MATMUL) if self.heads < 64 else (MATMUL, COPY)
 
-    @property
-    def unit(self) -> str:
-        return "µs"
-
-    def figure(self, seconds: float) -> float:
-        return seconds * 1e6
-
     def source(self, attributes: str) -> str:
         return f"""
             !query = tensor<?x{self.heads}x1x{KEY_DIM}x{self.element}>

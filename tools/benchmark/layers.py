@@ -151,13 +151,6 @@ class HostTime(Case):
         return ("eager",)
 
     @property
-    def unit(self) -> str:
-        return "µs"
-
-    def figure(self, seconds: float) -> float:
-        return seconds * 1e6
-
-    @property
     def rotated_bytes(self) -> int:
         return 0
 

@@ -69,13 +69,6 @@ class Rows(Case):
     def differentiated(self) -> int:
         return 2 if self.formula is _swiglu else 1
 
-    @property
-    def unit(self) -> str:
-        return "µs"
-
-    def figure(self, seconds: float) -> float:
-        return seconds * 1e6
-
     def build(self, attributes: str, inputs: Inputs) -> Contender:
         if attributes:
             raise ValueError("this case takes no schedule")

@@ -57,13 +57,6 @@ class Decoding(GraphCase):
         return (*LIBRARIES, *optional.installed(optional.FLASH4))
 
     @property
-    def unit(self) -> str:
-        return "µs"
-
-    def figure(self, seconds: float) -> float:
-        return seconds * 1e6
-
-    @property
     def rotated_bytes(self) -> int:
         # A contender reads only its own form of the cache.
         copies = {"decoding": 1, "paged-decoding": 2, "fp8-decoding": 3}[self.family]

@@ -37,13 +37,6 @@ class Sparse(GraphCase):
     def differentiated(self) -> int:
         return 3
 
-    @property
-    def unit(self) -> str:
-        return "µs"
-
-    def figure(self, seconds: float) -> float:
-        return seconds * 1e6
-
     @functools.cached_property
     def order(self) -> Tensor:
         """[heads, query blocks, key blocks]. A row sees the first `seen` that it lists."""

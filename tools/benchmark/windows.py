@@ -36,13 +36,6 @@ class Windows(GraphCase):
     def differentiated(self) -> int:
         return 4
 
-    @property
-    def unit(self) -> str:
-        return "µs"
-
-    def figure(self, seconds: float) -> float:
-        return seconds * 1e6
-
     def source(self, attributes: str) -> str:
         _, _, length, dim = self.shape
         return f"""

@@ -350,7 +350,7 @@ def test_masks_are_bounded_without_a_pass_over_all_pairs(mask_mod, summaries):
     driver = Path(tilefuse.__file__).parent / "bin" / "tilefuse"
     command = [driver, "compile", "-", "--target", "sm_90a", "--emit", "tile"]
     lowered = subprocess.run(command, input=text, capture_output=True, text=True, check=True).stdout
-    assert re.search("tile.(find|ballot)", lowered)
+    assert ("tile.ballot" if "fuse.read" in text else "tile.find") in lowered
     # A summary is [batch, heads, query blocks, key blocks, 2]. A work queue's counter has no axes.
     extents = [found.split(", ") for found in re.findall(r"tile.workspace\[(%.*?)\]", lowered)]
     assert [sum(x.startswith("%c1_") for x in it[2:4]) for it in extents] == [1] * summaries

@@ -1,5 +1,6 @@
 #include "lowering/fusion/Dataflow.h"
 
+#include "dialect/fuse/GraphBuilder.h"
 #include "lowering/fusion/IndexMaps.h"
 
 #include "mlir/Transforms/RegionUtils.h"
@@ -36,6 +37,18 @@ Dataflow::Dataflow(Block &graph) {
   for (Operation &op : graph)
     for (Value result : op.getResults())
       add(result, getInputs(&op));
+  beforeExtremum.resize(size());
+  for (auto reduce : graph.getOps<fuse::ReduceOp>())
+    if (reduce.getKind() != fuse::ReduceKind::Sum &&
+        !reduce->hasAttr(cancelsAttribute))
+      markAncestors(getPlace(reduce), beforeExtremum);
+}
+
+bool Dataflow::isSumBeforeExtremum(Value value) const {
+  auto reduce = value.getDefiningOp<fuse::ReduceOp>();
+  return reduce && reduce.getKind() == fuse::ReduceKind::Sum &&
+         getElementTypeOrSelf(value).isFloat() &&
+         beforeExtremum[getPlace(value)];
 }
 
 void Dataflow::add(Value value, ArrayRef<Value> inputs) {

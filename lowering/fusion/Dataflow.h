@@ -55,6 +55,10 @@ public:
     return pending.contains(getPlace(value));
   }
 
+  /// Whether it is a sum of floats that a maximum or a minimum is computed
+  /// from.
+  bool isSumBeforeExtremum(mlir::Value value) const;
+
   /// Marks every value that the one at `place` is computed from. The ancestors
   /// of what is marked already must be marked too.
   void markAncestors(unsigned place, llvm::BitVector &marked) const;
@@ -75,6 +79,7 @@ private:
 
   std::vector<Entry> entries;
   llvm::DenseMap<mlir::Value, unsigned> places;
+  llvm::BitVector beforeExtremum;
 };
 
 } // namespace tilefuse::fusion

@@ -279,9 +279,14 @@ bool Group::shouldCut(Value value, ArrayRef<Node *> uses) const {
   if (isa<fuse::ReduceOp>(op) &&
       llvm::any_of(uses, [](Node *node) { return node->height >= maxHeight; }))
     return true;
+  bool isShared =
+      !isOutput(value) && isNeededEarlier(dataflow->getPlace(value));
+  // A second copy of a sum may add in another order. Then no element would
+  // equal the maximum, as its gradient and many graphs expect one to.
+  if (dataflow->isSumBeforeExtremum(value))
+    return uses.size() > 1 || isShared;
   return uses.size() > maxPositions ||
-         (!isOutput(value) && isNeededEarlier(dataflow->getPlace(value)) &&
-          dataflow->getDepth(value) > maxSharedDepth);
+         (isShared && dataflow->getDepth(value) > maxSharedDepth);
 }
 
 /// Expands all the nodes of one reduction, or none.

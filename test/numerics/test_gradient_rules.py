@@ -116,6 +116,26 @@ def test_equal_maxima_share_the_gradient(device):
     assert slope.tolist() == [0.5, 0, 0.5]
 
 
+def test_a_minimum_is_found_again_after_a_sum_that_is_needed_twice(device):
+    """The forward pass saves all means, and uses one of them in another loop."""
+    function = build("""
+        !rows = tensor<12x256xf32>
+        !terms = tensor<1x256x8xf32>
+        func.func @f(%x: !rows, %scales: !terms) -> tensor<1x256xf32> {
+          %sum = fuse.reduce sum %x over [1] : !rows -> tensor<12xf32>
+          %sums = fuse.broadcast %sum along [0] : tensor<12xf32> -> !rows
+          %shifted = arith.addf %x, %sums : !rows
+          %row = fuse.slice %shifted[2:3, :] : !rows -> tensor<1x256xf32>
+          %copies = fuse.broadcast %row along [0, 1] : tensor<1x256xf32> -> !terms
+          %terms = arith.mulf %copies, %scales : !terms
+          %least = fuse.reduce min %terms over [2] : !terms -> tensor<1x256xf32>
+          return %least : tensor<1x256xf32>
+        }""")
+    for _ in range(8):
+        _, slopes = get_gradients(device, function, torch.randn(12, 256), torch.randn(1, 256, 8))
+        assert slopes.count_nonzero(dim=2).tolist() == [[1] * 256]
+
+
 def test_an_overflow_that_is_divided_away_gives_no_nan(device):
     body = """
         %decay = math.exp %x : !row

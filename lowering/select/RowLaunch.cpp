@@ -1,6 +1,7 @@
 #include "lowering/select/RowLaunch.h"
 
 #include "lowering/fusion/Columns.h"
+#include "lowering/select/RowThreads.h"
 #include "lowering/select/Sharing.h"
 
 using namespace mlir;
@@ -19,6 +20,13 @@ static bool onlyAddsPartials(const Group &group) {
 static bool hasOwnReductions(const Group &group) {
   return !group.getNodes(Node::Kind::Reduce).empty() &&
          !onlyAddsPartials(group);
+}
+
+static bool hasMaximum(const Group &group) {
+  return llvm::any_of(group.getNodes(Node::Kind::Reduce), [](const Node *node) {
+    return node->value.getDefiningOp<fuse::ReduceOp>().getKind() ==
+           fuse::ReduceKind::Max;
+  });
 }
 
 static RowWork describeWork(const Group &group, const Columns &columns) {
@@ -88,9 +96,19 @@ std::optional<SumOrder> fusion::getSumOrder(const Group &group,
                                             const RowSchedule &chosen) {
   if (!hasOwnReductions(group))
     return std::nullopt;
-  return SumOrder{Columns(group).blocked != nullptr, chosen.schedule.vector,
-                  chosen.schedule.rowThreads, chosen.schedule.cluster,
-                  tile::Index(llvm::drop_begin(chosen.shape))};
+  SumOrder order = {Columns(group).blocked != nullptr, chosen.schedule.vector,
+                    chosen.schedule.rowThreads, chosen.schedule.cluster,
+                    tile::Index(llvm::drop_begin(chosen.shape))};
+  // Sums are added pairwise, so one workgroup gives the same bits as a cluster
+  // of as many warps. Online softmax rescales at each level, and does not.
+  int64_t threads = order.rowThreads.value_or(1) * order.cluster.value_or(1);
+  if (order.cluster > 1 && order.columns.size() == 1 &&
+      order.rowThreads >= usualThreads / 2 && threads <= 2 * usualThreads &&
+      !hasMaximum(group)) {
+    order.rowThreads = threads;
+    order.cluster = 1;
+  }
+  return order;
 }
 
 std::optional<std::vector<RowSchedule>> fusion::chooseRowSchedules(

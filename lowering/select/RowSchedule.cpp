@@ -20,9 +20,6 @@ static constexpr int64_t paddedShare = 128;
 static constexpr int64_t dynamicColumns = 1024;
 /// The columns of a split reduction that one work tile finishes.
 static constexpr int64_t partColumns = 16;
-/// What a multiprocessor brings into the L2 cache for later work tiles. More
-/// would leave it before it is used.
-static constexpr int64_t prefetchedBytes = 32 << 10;
 /// On a CPU: the elements of a tile that stays in the first cache, and of the
 /// longest row that stays in the second.
 static constexpr int64_t cpuTile = 4096, cpuRow = 65536;
@@ -175,18 +172,18 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
   return chosen;
 }
 
-/// With few bytes to move, the registers hold too little to hide a cluster's
-/// exchanges, if several follow each other or shares are heavy. The L2 cache
-/// holds the rest.
-static int64_t choosePrefetch(const RowThreads &row, const RowWork &work) {
-  if (row.cluster == 1 ||
-      (work.reductions < 2 && row.getShare() <= 2 * usualShare) ||
-      work.loadedBytes > 2 || work.loadedBytes == 0 ||
+/// Threads do not load while they reduce, and registers hold too few rows to
+/// keep memory busy meanwhile. The L2 cache holds the rest.
+static int64_t choosePrefetch(const RowThreads &row, int64_t rows,
+                              const RowWork &work) {
+  int64_t bytes = rows * product_of(row.part) / row.cluster * work.loadedBytes;
+  if (work.reductions == 0 || bytes == 0 || bytes > mostPrefetchedBytes ||
       product_of(row.part) != countColumns(work))
     return 0;
-  int64_t bytes = product_of(row.part) / row.cluster * work.loadedBytes;
-  return std::clamp<int64_t>(prefetchedBytes / std::max<int64_t>(bytes, 1), 1,
-                             4);
+  // Only the kernel for few rows follows an order, and it has no later tiles.
+  if (work.order)
+    return 0;
+  return std::clamp<int64_t>(mostPrefetchedBytes * 3 / 4 / bytes, 1, 4);
 }
 
 static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
@@ -230,7 +227,8 @@ static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
                      .cluster = row.cluster,
                      .resident = overrides.resident,
                      .persistent = overrides.persistent};
-  if (int64_t prefetch = overrides.prefetch.value_or(choosePrefetch(row, work));
+  if (int64_t prefetch =
+          overrides.prefetch.value_or(choosePrefetch(row, rows, work));
       prefetch && chip.hasTma && !work.isBlocked)
     chosen.schedule.prefetch = prefetch;
   return chosen;

@@ -1,5 +1,5 @@
 // A cost is about the part of a copy's speed that a candidate loses, as norms
-// of many widths did on an H100.
+// of many widths did on an H100 and an H200.
 
 #include "lowering/select/RowThreads.h"
 
@@ -89,11 +89,19 @@ static double rate(const RowThreads &row, const RowWork &work) {
   double heavy = ratio(std::max<int64_t>(share - light, 0), usual);
   double large =
       ratio(std::max<int64_t>(row.threads - usualThreads, 0), usualThreads);
-  double exchange = 0.04 * large + 0.06 * getPadding(row);
-  if (row.cluster > 1)
-    exchange += share < light ? 0.015 : 0.006;
-  return 0.02 * heavy + exchange * std::clamp(work.reductions, 1U, 2U) +
-         0.002 * std::log2(row.threads * row.cluster * row.cluster);
+  // Each thread pays for each exchange, however few elements it has.
+  double exchange =
+      work.reductions == 0
+          ? 0
+          : ratio(usual, share) * (0.01 + 0.012 * std::log2(row.cluster));
+  // Instructions count for more where there are few bytes to wait for.
+  double weight = work.reductions == 0
+                      ? 1
+                      : ratio(2 * std::min(work.reductions, 2U),
+                              std::max<int64_t>(work.loadedBytes, 2));
+  return (row.cluster == 1 ? 0.024 : 0.02) * heavy +
+         weight * (exchange + 0.025 * large + 0.066 * getPadding(row)) +
+         0.0014 * std::log2(row.threads * row.cluster * row.cluster);
 }
 
 bool tilefuse::spreadRow(RowThreads &row, const RowWork &work, const Chip &chip,
@@ -199,15 +207,34 @@ static int64_t countBytesInFlight(const SummingThreads &sums,
          sums.row.cluster * std::min(work.loadedBytes, 2 * work.widestBytes);
 }
 
+static bool hasOneSum(const RowWork &work) {
+  return work.summedBytes <= std::max<int64_t>(work.widestBytes, 4);
+}
+
 static double rate(const SummingThreads &sums, const RowWork &work,
                    const Chip &chip) {
   int64_t enough = chip.hasTma ? enoughCachedBytes : enoughBytes;
   int64_t bytes = countBytesInFlight(sums, work);
   // On few rows, only a power of two can share a kernel with the sums.
   double apart = isPowerOf2_64(sums.row.threads) ? 0 : 0.01;
+  // With little to compute and enough under way, one of a cluster keeps up.
+  bool idles = sums.resident == 1 && (sums.row.cluster == 1 ||
+                                      !hasOneSum(work) || bytes < enoughBytes);
   return apart + 0.2 * ratio(std::max<int64_t>(enough - bytes, 0), enough) +
-         (sums.resident == 1 ? 0.03 : 0) + 0.015 * std::log2(sums.row.cluster) +
+         (idles ? 0.03 : 0) + 0.015 * std::log2(sums.row.cluster) +
          0.005 * std::log2(sums.row.threads) + 0.03 * getPadding(sums.row);
+}
+
+/// Barriers stop a workgroup's loads, but not those that it has asked the L2
+/// cache for. Where the registers' loads suffice, asking slows the kernel.
+static bool gainsByPrefetch(const SummingThreads &sums, const RowWork &work,
+                            const Chip &chip) {
+  if (sums.row.threads <= chip.waveSize)
+    return false;
+  int64_t bytes = countBytesInFlight(sums, work);
+  if (!hasOneSum(work))
+    return bytes <= mostPrefetchedBytes;
+  return sums.resident == 1 ? bytes < enoughBytes : bytes <= enoughCachedBytes;
 }
 
 SummingThreads tilefuse::spreadSums(const RowThreads &row, const RowWork &work,
@@ -239,15 +266,8 @@ SummingThreads tilefuse::spreadSums(const RowThreads &row, const RowWork &work,
       all, [&](const SummingThreads &lhs, const SummingThreads &rhs) {
         return key(lhs) < key(rhs);
       });
-  // What is fetched too far ahead leaves the cache before it is used. Barriers
-  // stop the loads of a whole workgroup, but rows of one warp have none.
-  int64_t bytes = countBytesInFlight(best, work);
-  if (best.row.threads <= chip.waveSize)
-    bytes = bytes * std::max(work.loadedBytes, 2 * work.widestBytes) /
-            (2 * work.widestBytes);
-  bool isStarved =
-      best.resident == 1 ? bytes < enoughBytes : bytes <= enoughCachedBytes;
   if (chip.hasTma)
-    best.prefetch = overrides.prefetch.value_or(isStarved);
+    best.prefetch =
+        overrides.prefetch.value_or(gainsByPrefetch(best, work, chip));
   return best;
 }

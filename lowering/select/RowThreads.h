@@ -19,6 +19,10 @@ constexpr int64_t usualThreads = 256;
 /// Neighbouring threads should together cover a whole cache line.
 constexpr int64_t lineBytes = 128;
 
+/// What a multiprocessor may bring into the L2 cache for later tiles. More
+/// would leave it before it is used.
+constexpr int64_t mostPrefetchedBytes = 56 << 10;
+
 inline int64_t roundUp(int64_t value, int64_t step) {
   return llvm::divideCeilSigned(value, step) * step;
 }

@@ -45,6 +45,7 @@ func.func @statistics(%x: tensor<?x512xf32>) -> (tensor<?x512xf32>, tensor<?xf32
 // RUN: %{check} per_batch_scale
 // CHECK-LABEL: func @per_batch_scale
 // CHECK: tile.kernel
+// CHECK: tile.prefetch
 // CHECK: %[[BATCH:.*]] = arith.divui
 // CHECK: tile.load %arg0[%[[BATCH]], {{.*}} along [-1, -1, 1]
 // CHECK: tile.load %arg1[%[[BATCH]], {{.*}} along [-1, 1]

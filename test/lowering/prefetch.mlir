@@ -1,17 +1,20 @@
 // Where registers hold too few rows to keep memory busy, TMA brings later ones
 // into the L2 cache.
 // DEFINE: %{tile} = tilefuse compile - --grad --emit tile --target
-// RUN: sed s/WIDTH/19136/ %s | %{tile} sm_90a | FileCheck %s --check-prefixes=WIDE,SUMS --implicit-check-not=tile.prefetch
-// RUN: sed s/WIDTH/1088/ %s | %{tile} sm_90a | FileCheck %s --check-prefix=SUMS --implicit-check-not=tile.prefetch
+// RUN: sed s/WIDTH/19136/ %s | %{tile} sm_90a | FileCheck %s --implicit-check-not=tile.prefetch
+// RUN: sed s/WIDTH/768/ %s | %{tile} sm_90a | FileCheck %s --check-prefix=WARP
 // RUN: sed s/WIDTH/1087/ %s | %{tile} sm_90a | FileCheck %s --check-prefix=NONE
 // RUN: sed s/WIDTH/1088/ %s | %{tile} sm_80 | FileCheck %s --check-prefix=NONE
 
-// WIDE: tile.kernel "f_forward_k0"
-// WIDE: tile.prefetch
+// CHECK: tile.kernel "f_forward_k0"
+// CHECK: tile.prefetch
 // The input and the gradient, but not the weight.
-// SUMS: tile.kernel "f_backward_k0"
-// SUMS: scf.for
-// SUMS-COUNT-2: tile.prefetch
+// CHECK: tile.kernel "f_backward_k0"
+// CHECK: scf.for
+// CHECK-COUNT-2: tile.prefetch
+// Rows of one warp have no barrier to stop their loads.
+// WARP: tile.kernel "f_backward_k0"
+// WARP-NOT: tile.prefetch
 // NONE-NOT: tile.prefetch
 
 // The simulator refuses a prefetch that leaves its tensor.

@@ -11,7 +11,7 @@ module attributes {tile.target = "TARGET"} {
 
 // Several short rows share a warp.
 // ALL-LABEL: func @narrow
-// HOPPER: <rows = 32, columns = 128, vector = 8, warps = 8, row_threads = 8, cluster = 1>
+// HOPPER: <rows = 32, columns = 128, vector = 8, warps = 8, row_threads = 8, cluster = 1, prefetch = 4>
 // AMD: <rows = 32, columns = 128, vector = 8, warps = 4, row_threads = 8, cluster = 1>
 // HOST: <rows = 2, columns = 128>
 func.func @narrow(%x: tensor<?x128xbf16>) -> tensor<?x128xbf16> {
@@ -30,7 +30,7 @@ func.func @pairs(%x: tensor<?x64x2xf32>) -> tensor<?x64x2xf32> {
 
 // Few rows make a shorter tile, but as many threads share a row.
 // ALL-LABEL: func @few_rows
-// HOPPER: <rows = 4, columns = 128, vector = 8, warps = 1, row_threads = 8, cluster = 1>
+// HOPPER: <rows = 4, columns = 128, vector = 8, warps = 1, row_threads = 8, cluster = 1
 func.func @few_rows(%x: tensor<3x128xbf16>) -> tensor<3x128xbf16> {
   %y = fuse.rms_norm %x epsilon(1.0e-6) : tensor<3x128xbf16>
   return %y : tensor<3x128xbf16>
@@ -51,7 +51,7 @@ func.func @padded(%x: tensor<?x1023xf32>) -> tensor<?xf32> {
 
 // On a GPU only a cluster holds this row. Without one, it is read twice.
 // ALL-LABEL: func @wide
-// HOPPER: columns = 65536, {{.*}} cluster = {{[248]}}>
+// HOPPER: columns = 65536, {{.*}} cluster = {{[248]}},
 // AMD: scf.for
 // ALL: tile.reduce sum
 // AMD: scf.for

@@ -17,7 +17,7 @@ module attributes {tile.target = "sm_90a"} {
 // ALL-SAME: %arg1: f32
 // FIRST-SAME: !tile.view<?x4100xf32, strides [?, 1], align 16>
 // ALL-SAME: !tile.view<?xf32, strides [?], align 4>
-// ALL: #tile.schedule<rows = 1, columns = 4480, vector = 4, warps = 7, row_threads = 224, cluster = 1>
+// ALL: #tile.schedule<rows = 1, columns = 4480, vector = 4, warps = 7, row_threads = 224, cluster = 1
 func.func @natural(%x: tensor<?x4100xf16>, %epsilon: f32) -> (tensor<?x4100xf32>, tensor<?xf32>) {
   %y = fuse.rms_norm %x epsilon(%epsilon : f32) : tensor<?x4100xf16> -> tensor<?x4100xf32>
   %max = fuse.reduce max %y over [1] : tensor<?x4100xf32> -> tensor<?xf32>

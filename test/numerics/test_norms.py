@@ -246,6 +246,28 @@ def test_gradients_bits_do_not_depend_on_the_batch(device, op, width):
     assert torch.equal(gradient(130)[:5], gradient(5))
 
 
+def test_one_workgroup_sums_few_rows_as_a_cluster_sums_many(device):
+    function = build("""
+        !rows = tensor<?x4096xbf16>
+        !row = tensor<4096xbf16>
+        func.func @f(%x: !rows, %weight: !row, %bias: !row, %residual: !rows)
+            -> (!rows, !rows) {
+          %sum = arith.addf %x, %residual : !rows
+          %y = fuse.layer_norm %sum weight(%weight : !row) bias(%bias : !row) epsilon(1.0e-5)
+              : !rows
+          return %y, %sum : !rows, !rows
+        }""")
+    x, residual, incoming = normal(3, 130, 4096).to(device, bf16)
+    parameters = normal(2, 4096).to(device, bf16)
+
+    def gradient(rows):
+        leaves = [it.detach().requires_grad_() for it in (x[:rows], *parameters)]
+        results = function(*leaves, residual[:rows])
+        return torch.autograd.grad(results, leaves, [incoming[:rows]] * 2)[0].cpu()
+
+    assert torch.equal(gradient(130)[:100], gradient(100))
+
+
 def test_a_norm_beside_a_sum_keeps_its_bits_when_the_sum_has_few_rows(device):
     function = build("""
         !terms = tensor<?x64xf32>

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from comparing import assert_near, draw, randomized, widened, with_gradients
 from compiling import Compiled
 from torch import nn
+from torch._inductor import config
 from torch.utils.checkpoint import checkpoint
 
 ROWS, WIDTH = (3, 5, 32), (32,)
@@ -130,6 +131,19 @@ def test_a_loss_and_what_follows_it_run_after_inductor(device, dynamic):
     assert got[0].grad_fn.name() == "CompiledFunctionBackward" != got[1].grad_fn.name()
     assert got[2] == 3
     assert_near(*((it[1], *torch.autograd.grad(it[1], tensors)) for it in (got, expected)))
+
+
+def test_training_keeps_no_dead_buffer_beside_a_workspace(device):
+    reuses = []
+    options = {
+        "post_grad_custom_post_pass": lambda _: reuses.append(config.allow_buffer_reuse),
+    }
+    tensors = draw(device, ROWS, WIDTH)
+    compiled = torch.compile(lambda *it: rms(*it).sin(), backend="tilefuse", options=options)
+    compiled(*tensors).sum().backward()
+    with torch.no_grad():
+        compiled(*tensors)
+    assert reuses == [False, False, True]
 
 
 def test_a_loss_for_each_token_takes_a_dynamic_shape(device):

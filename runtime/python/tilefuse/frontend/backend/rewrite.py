@@ -36,6 +36,10 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     """The entry point. `mode` and `options` are Inductor's."""
+    if torch.is_grad_enabled():
+        # Inductor keeps dead buffers for reuse up to the peak that it expects, and does not know
+        # our workspaces. PyTorch's allocator reuses freed memory anyway.
+        options = {"allow_buffer_reuse": False, **(options or {})}
     inductor, its_settings = prepare_inductor(mode, options)
     with its_settings:
         rewrite(module)

@@ -69,9 +69,16 @@ def Tile_MainLoopAttr : AttrDef<Tile_Dialect, "MainLoop"> {
   let summary = "The schedule of one of attention's main loops";
   let description = [{
     `max_output` is the most columns of an output that one work tile accumulates.
+    `cycles` estimates a work tile's time: a fixed part, and one for each block.
+    Where a loop has a twin, each launch takes the faster by those.
   }];
-  let parameters = (ins "int64_t":$maxOutput, "ScheduleAttr":$schedule);
-  let assemblyFormat = "`<` `max_output` `=` $maxOutput `,` $schedule `>`";
+  let parameters = (ins "int64_t":$maxOutput, "ScheduleAttr":$schedule,
+                        DefaultValuedParameter<"int64_t", "0">:$fixedCycles,
+                        DefaultValuedParameter<"int64_t", "0">:$blockCycles);
+  let assemblyFormat = [{
+    `<` `max_output` `=` $maxOutput `,` $schedule
+    (`,` `cycles` `=` $fixedCycles^ `+` $blockCycles)? `>`
+  }];
 }
 
 def Tile_LayoutAttr : AttrDef<Tile_Dialect, "Layout"> {

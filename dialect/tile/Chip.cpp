@@ -113,6 +113,10 @@ Chip hopper() {
   Chip chip = nvidia("sm_90a", 228, 50, /*maxCluster=*/8);
   chip.hasTma = chip.hasDependentLaunch = true;
   chip.warpgroupMma = wgmma();
+  chip.processors = 132;
+  chip.productsPerCycle = 2048;
+  chip.cacheBytesPerCycle = 39;
+  chip.memoryBytesPerCycle = 18;
   chip.multipliesFloat8 = chip.addsFloatPairs = true;
   return chip;
 }

@@ -86,6 +86,11 @@ struct Chip {
   int64_t cacheBytes = 0;
   /// Workgroup i runs on die i mod `dies`, which is a power of two.
   int64_t dies = 1;
+  /// For rating the schedules of warpgroups: a usual card's multiprocessors,
+  /// and what each does in a cycle. That is 16-bit multiply-adds, and the bytes
+  /// that it gets from the L2 cache or from memory while all others load too.
+  int64_t processors = 0, productsPerCycle = 0;
+  int64_t cacheBytesPerCycle = 0, memoryBytesPerCycle = 0;
   /// Whether TMA moves boxes between global and shared memory.
   bool hasTma = false;
   /// Whether a thread can copy to shared memory asynchronously (cp.async).

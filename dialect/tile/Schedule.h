@@ -80,7 +80,7 @@ struct Schedule {
   /// can, and not seven in two. If unset, the sizes of a launch decide.
   Field fiveMatmuls;
   /// Attention's workgroups have one warpgroup, and several share a
-  /// multiprocessor, which suits short sequences. If unset, the lengths decide.
+  /// multiprocessor, which suits short sequences.
   Field smallTiles;
   /// With fp8 queries, the most matmuls that run in fp8: with 1 that for the
   /// scores, and with 2 that for the output too.

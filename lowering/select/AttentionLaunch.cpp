@@ -2,11 +2,14 @@
 
 #include "lowering/emit/attention/Attention.h"
 #include "lowering/emit/attention/Decoding.h"
+#include "lowering/emit/attention/MaskAnalysis.h"
 #include "lowering/emit/attention/RuleChoice.h"
 #include "lowering/emit/attention/Rules.h"
 #include "lowering/select/Bf16x6Schedule.h"
 #include "lowering/select/Neighbours.h"
 #include "lowering/select/Overrides.h"
+#include "lowering/select/Twins.h"
+#include "lowering/select/WarpgroupCost.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -19,25 +22,32 @@ static MainLoopTraits describe(const AttentionProblem &problem, Position rows,
                                ArrayRef<Heads> matrices) {
   constexpr int64_t swizzledRows =
       tile::SharedType::alignment / tile::SharedType::swizzle;
+  ArrayRef<int64_t> own = problem.query.type().getShape();
+  ArrayRef<int64_t> other = problem.key.type().getShape();
+  if (rows == Key)
+    std::swap(own, other);
   MainLoopTraits traits = {
       .element = problem.element,
-      .length = (rows == Query ? problem.query : problem.key)
-                    .type()
-                    .getShape()[LengthAxis],
+      .length = own[LengthAxis],
       .hasColumnTerms = rows == Key,
       .aligned = true,
       .gathers = problem.sequences.keysInOnePage(swizzledRows) < swizzledRows,
       .widens = problem.key.type().getElementType() !=
                 problem.query.type().getElementType(),
       .isMasked = !problem.mask.empty(),
-      .maskReads = !problem.mask.getOps<fuse::ReadOp>().empty()};
+      .maskReads = problem.maskReads(),
+      .isRagged = problem.sequences.isRagged(),
+      .window = findWindow(problem.mask)};
   traits.isBf16x6 = !traits.widens && takesBf16x6(problem.op, problem.element,
                                                   problem.key.dimension(),
                                                   problem.value.dimension());
-  if (!problem.sequences.isRagged())
-    traits.columnLength = (rows == Query ? problem.key : problem.query)
-                              .type()
-                              .getShape()[LengthAxis];
+  // Sequences with lengths of their own get the same tiles in any batch.
+  if (!traits.isRagged) {
+    traits.columnLength = other[LengthAxis];
+    if (!ShapedType::isDynamicShape(own.take_front(LengthAxis)))
+      traits.heads = own[BatchAxis] * own[HeadAxis];
+  }
+  traits.samples = listSamples(traits, longLengths);
   for (const Heads &matrix : matrices) {
     traits.aligned &= matrix.type().hasAlignedRows();
     if (matrix.axis != rows)
@@ -79,7 +89,8 @@ static void record(NamedAttrList &loops, StringRef loop,
                    const MainLoopTiles &tiles, MLIRContext *context) {
   loops.append(loop, tile::MainLoopAttr::get(
                          context, tiles.maxOutput,
-                         tile::ScheduleAttr::get(context, tiles.schedule)));
+                         tile::ScheduleAttr::get(context, tiles.schedule),
+                         tiles.time.fixed, tiles.time.perBlock));
 }
 
 /// What a formula of the plan comes to. Nothing if the sizes of each launch
@@ -93,70 +104,21 @@ static std::optional<bool> fold(const AttentionProblem &problem,
   return constant ? std::optional(*constant != 0) : std::nullopt;
 }
 
-/// The main loops that choose together.
-static constexpr std::array<StringLiteral, 5> choosingLoops = {
-    forwardLoop, fiveMatmulLoop, "keys", "queries", "measure"};
-
-/// The function's wish for one of the fields that choose between main loops, or
-/// else the tuner's, which it notes for the kernel that it was timing.
-static tile::Schedule::Field
-findChoice(const AttentionProblem &problem, StringRef launch,
-           tile::Schedule::Field tile::Schedule::*field) {
+/// The function's wish for five matmuls or seven, or else the tuner's, which it
+/// notes for the kernel that it was timing.
+static tile::Schedule::Field findRuleWish(const AttentionProblem &problem,
+                                          StringRef launch) {
   // A function's own tiles are meant for the plain loops.
   tile::Schedule own = tile::scheduleOverrides(problem.op);
   if (setsTiles(own))
-    return (own.*field).value_or(0);
-  for (StringRef loop : choosingLoops) {
-    if (tile::Schedule::Field wish =
-            getOverrides(problem.op, getKernelName(launch, loop)).*field)
-      return wish;
-    // A twin has small tiles anyway, and to say so is no wish.
-    tile::Schedule::Field wish =
-        getOverrides(problem.op, getKernelName(launch, getSmallTwin(loop))).*
-        field;
-    if (wish && (field != &tile::Schedule::smallTiles || wish == 0))
-      return wish;
-  }
+    return own.fiveMatmuls.value_or(0);
+  for (StringRef loop : {StringRef(fiveMatmulLoop), StringRef("keys"),
+                         StringRef("queries"), StringRef("measure")})
+    for (const std::string &name : {loop.str(), getSmallTwin(loop)})
+      if (tile::Schedule::Field wish =
+              getOverrides(problem.op, getKernelName(launch, name)).fiveMatmuls)
+        return wish;
   return std::nullopt;
-}
-
-namespace {
-enum class TileSizes : uint8_t { Usual, Small, Both };
-} // namespace
-
-/// By the loop whose rows run along `rows`.
-static FailureOr<TileSizes> chooseSizes(const AttentionProblem &problem,
-                                        StringRef launch, StringRef loop,
-                                        Position rows, MainLoopTraits traits) {
-  tile::Schedule::Field wish =
-      findChoice(problem, launch, &tile::Schedule::smallTiles);
-  if (wish == 0 || traits.gathers || traits.hasFloat8Scores ||
-      traits.tableColumns ||
-      !isPlainWarpgroupLoop(problem.op, traits, getKernelName(launch, loop)))
-    return TileSizes::Usual;
-  if (wish == 1)
-    return TileSizes::Small;
-  if (problem.sequences.isRagged())
-    return TileSizes::Usual;
-  // Untuned, so that tuning one side does not turn the choice.
-  FailureOr<MainLoopTiles> usual = chooseMainLoopTiles(problem.op, traits, "");
-  traits.isSmall = true;
-  FailureOr<MainLoopTiles> small = chooseMainLoopTiles(problem.op, traits, "");
-  if (failed(usual) || failed(small))
-    return failure();
-  // Tuned tiles that do not say that they are small would not fit.
-  bool isTuned = llvm::any_of(choosingLoops, [&](StringRef other) {
-    return setsTiles(getOverrides(problem.op, getKernelName(launch, other)));
-  });
-  if (std::optional<bool> repays = fold(problem, [&](TileBuilder &b) {
-        return repaysSmallTiles(b, problem, rows, *usual, *small);
-      }))
-    return *repays && !isTuned ? TileSizes::Small : TileSizes::Usual;
-  // Others gain too rarely to be worth compiling twice.
-  return *llvm::max_element(traits.streams) <= 64 && !traits.prologue &&
-                 !traits.epilogue
-             ? TileSizes::Both
-             : TileSizes::Usual;
 }
 
 static LogicalResult selectForward(fuse::AttentionOp op,
@@ -181,11 +143,7 @@ static LogicalResult selectForward(fuse::AttentionOp op,
   traits.hasFloat8Values = problem.hasFloat8Values();
   traits.hasLists = op.getBlockSize().has_value();
   traits.isLatent = op->hasAttr(fuse::latentAttribute);
-  auto add = [&](StringRef loop, int64_t fewRows, bool isSmall = false) {
-    MainLoopTraits own = traits;
-    own.isSmall = isSmall;
-    own.fewRows = fewRows;
-    own.isBf16x6 &= fewRows == 0;
+  auto add = [&](StringRef loop, const MainLoopTraits &own) {
     FailureOr<MainLoopTiles> tiles =
         chooseMainLoopTiles(op, own, getKernelName(launch, loop));
     if (succeeded(tiles))
@@ -201,18 +159,19 @@ static LogicalResult selectForward(fuse::AttentionOp op,
       ShapedType::isDynamic(queries) || problem.sequences.isPacked(Query);
   bool decodes = (problem.sequences.isCached() || isStep) &&
                  (mayDiffer || queries <= mostDecodedTokens);
-  if (decodes && failed(add(decodeLoop, guessDecodedRows(problem))))
-    return failure();
+  if (decodes) {
+    MainLoopTraits few = traits;
+    few.fewRows = guessDecodedRows(problem);
+    few.isBf16x6 = false;
+    if (failed(add(decodeLoop, few)))
+      return failure();
+  }
   if (decodes && !mayDiffer)
     return success();
-  FailureOr<TileSizes> sizes =
-      chooseSizes(problem, launch, forwardLoop, Query, traits);
-  if (failed(sizes) ||
-      failed(add(forwardLoop, /*fewRows=*/0, sizes == TileSizes::Small)))
+  SmallVector<MainLoopTraits, 0> twins = makeTwins(op, traits);
+  if (failed(add(forwardLoop, traits)))
     return failure();
-  return sizes == TileSizes::Both
-             ? add(getSmallTwin(forwardLoop), /*fewRows=*/0, /*isSmall=*/true)
-             : success();
+  return twins.empty() ? success() : add(getSmallTwin(forwardLoop), twins[0]);
 }
 
 static MainLoopTraits describe(fuse::AttentionGradientOp op,
@@ -244,13 +203,12 @@ static std::optional<bool> takesFiveMatmuls(const AttentionProblem &problem,
                                             StringRef launch,
                                             const MainLoopTraits &traits,
                                             const GradientLoop &loop) {
-  if (tile::Schedule::Field wish =
-          findChoice(problem, launch, &tile::Schedule::fiveMatmuls))
+  if (tile::Schedule::Field wish = findRuleWish(problem, launch))
     return wish == 1;
-  // dQ's matmul has 64 or 128 columns, which other heads would pad, and at 64
+  // dQ's matmul has 64 or 128 columns, which other heads pad, and at 64
   // it only gains beside wide blocks. A captured tensor's gradient would spill.
   // Under a table, key blocks do not move in step, and wait for each other.
-  bool fillsBlocks = *llvm::min_element(traits.depths) > 96 ||
+  bool fillsBlocks = *llvm::min_element(traits.depths) >= 96 ||
                      (traits.depths == tile::Index{64, 64} &&
                       !traits.hasBusyRegions() && !traits.readsEachScore);
   if (!fillsBlocks || loop.captures != GradientLoop::Ignore ||
@@ -261,18 +219,15 @@ static std::optional<bool> takesFiveMatmuls(const AttentionProblem &problem,
 }
 
 static LogicalResult selectSevenMatmuls(fuse::AttentionGradientOp op,
-                                        const AttentionProblem &problem,
                                         StringRef launch,
                                         ArrayRef<GradientLoop> seven,
-                                        bool isSmall, bool isTwin,
-                                        NamedAttrList &loops) {
+                                        ArrayRef<MainLoopTraits> allTraits,
+                                        bool isTwin, NamedAttrList &loops) {
   bool overlaps = tile::Chip::of(op).hasDependentLaunch;
   StringRef first = seven.empty() ? "" : seven.front().name;
-  for (const GradientLoop &loop : seven) {
+  for (auto [loop, traits] : llvm::zip_equal(seven, allTraits)) {
     std::string own = isTwin ? getSmallTwin(loop.name) : loop.name.str();
     std::string name = getKernelName(launch, own);
-    MainLoopTraits traits = describe(op, problem, loop);
-    traits.isSmall = isSmall;
     // The longer work tiles, those of keys, are better started first. But a
     // kernel with a fixed share for each workgroup could not fill in for them.
     bool mayFollow = overlaps && loop.rows == Query && seven.size() > 1 &&
@@ -307,7 +262,8 @@ static LogicalResult selectBackward(fuse::AttentionGradientOp op,
     std::string name = getKernelName(launch, all.name);
     MainLoopTraits traits = describe(op, problem, all);
     std::optional<bool> takes = takesFiveMatmuls(problem, launch, traits, all);
-    if (takes != false && isPlainWarpgroupLoop(op, traits, name)) {
+    if (takes != false &&
+        isPlainWarpgroupLoop(op, traits, getOverrides(op, name))) {
       FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(op, traits, name);
       if (failed(tiles))
         return failure();
@@ -323,18 +279,22 @@ static LogicalResult selectBackward(fuse::AttentionGradientOp op,
                               problem.value.dimension());
   SmallVector<GradientLoop> seven = listGradientLoops(
       op, problem, together ? KeyLoop::KeysAndValues : KeyLoop::Keys);
-  FailureOr<TileSizes> sizes = TileSizes::Usual;
-  if (together)
-    sizes = chooseSizes(problem, launch, seven.back().name, seven.back().rows,
-                        describe(op, problem, seven.back()));
-  if (failed(sizes) || failed(selectSevenMatmuls(op, problem, launch, seven,
-                                                 sizes == TileSizes::Small,
-                                                 /*isTwin=*/false, loops)))
+  auto traits = llvm::map_to_vector<0>(seven, [&](const GradientLoop &loop) {
+    return describe(op, problem, loop);
+  });
+  // Five matmuls take the large launches, and so leave no work for twins.
+  SmallVector<MainLoopTraits, 0> twins;
+  if (loops.get(fiveMatmulLoop))
+    for (MainLoopTraits &own : traits)
+      own.samples = listSamples(own, shortLengths);
+  else
+    twins = makeTwins(op, traits);
+  if (failed(selectSevenMatmuls(op, launch, seven, traits, /*isTwin=*/false,
+                                loops)))
     return failure();
-  return sizes == TileSizes::Both
-             ? selectSevenMatmuls(op, problem, launch, seven, /*isSmall=*/true,
-                                  /*isTwin=*/true, loops)
-             : success();
+  return twins.empty() ? success()
+                       : selectSevenMatmuls(op, launch, seven, twins,
+                                            /*isTwin=*/true, loops);
 }
 
 FailureOr<DictionaryAttr>

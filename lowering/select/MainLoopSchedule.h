@@ -1,7 +1,7 @@
 #ifndef TILEFUSE_LOWERING_SELECT_MAINLOOPSCHEDULE_H
 #define TILEFUSE_LOWERING_SELECT_MAINLOOPSCHEDULE_H
 
-#include "lowering/emit/attention/Tiles.h"
+#include "lowering/emit/attention/LoopTime.h"
 
 namespace tilefuse {
 
@@ -20,6 +20,12 @@ struct NeighbourWork {
   int64_t countRegisters(int64_t warpRows, const tile::Chip &chip) const {
     return warpRows * (loadedBytes + 4 * columns) / (4 * chip.waveSize);
   }
+};
+
+struct SampleLaunch {
+  LaunchSizes<int64_t> sizes;
+  /// What another kernel takes, which runs unless this one is faster.
+  int64_t rivalCycles = INT64_MAX;
 };
 
 /// What the heuristics know of a kernel's main loop over blocks of scores.
@@ -73,10 +79,16 @@ struct MainLoopTraits {
 
   /// The length along the columns, or ShapedType::kDynamic.
   int64_t columnLength = mlir::ShapedType::kDynamic;
+  /// Those of all batches, or ShapedType::kDynamic.
+  int64_t heads = mlir::ShapedType::kDynamic;
+  /// Whether sequences have lengths of their own.
+  bool isRagged = false;
+  /// If the mask is known to be a window, a bound on its width.
+  std::optional<int64_t> window;
   /// Whether f32 matmuls run as six in bf16.
   bool isBf16x6 = false;
-  /// Whether it takes small tiles; see tile::Schedule.
-  bool isSmall = false;
+  /// The launches on which the candidates of warpgroups are rated.
+  llvm::SmallVector<SampleLaunch, 0> samples;
 
   int64_t countNeighbourRegisters(int64_t warpRows,
                                   const tile::Chip &chip) const {
@@ -91,15 +103,25 @@ struct MainLoopTraits {
   static constexpr int64_t fewOps = 12, narrowestTable = 32;
 };
 
+/// Sets a field that is open, and gives its value.
+inline int64_t fill(tile::Schedule::Field &field, int64_t value) {
+  field = field.value_or(value);
+  return *field;
+}
+
 /// Whether one kernel should accumulate outputs of both head dimensions.
 bool fitTogether(mlir::Operation *op, mlir::Type element, int64_t first,
                  int64_t second);
 
-/// Whether TMA feeds warpgroups with heads of up to 128, as five matmuls and
+/// Whether warpgroups run the loop, and TMA fills their buffers.
+bool isFedByTma(mlir::Operation *op, const MainLoopTraits &traits,
+                const tile::Schedule &overrides);
+
+/// Whether its heads also have at most 128 columns, as five matmuls and
 /// small tiles need. Wider ones leave no registers for dQ, and no shared memory
 /// for a second workgroup.
 bool isPlainWarpgroupLoop(mlir::Operation *op, const MainLoopTraits &traits,
-                          llvm::StringRef kernel);
+                          const tile::Schedule &overrides);
 
 /// Whether a tile can have the neighbours' head dimensions, with no padding.
 bool holdsWholeRows(mlir::Operation *op, const MainLoopTraits &traits);

@@ -15,7 +15,7 @@ module attributes {tile.target = "sm_90a"} {
 
 // CHECK-LABEL: func @norm
 // CHECK: schedule #tile.row_schedule<tile[1, 4096], thread_elements = 16,
-// CHECK-SAME: <rows = 1, columns = 4096, vector = 8, warps = 8, row_threads = 256, cluster = 1>
+// CHECK-SAME: <rows = 1, columns = 4096, vector = 8, warps = 8, row_threads = 256, cluster = 1,
 // EDITED-LABEL: func @norm
 // EDITED: scf.for
 // EDITED: tile.load {{.*}} -> tensor<1x1024xbf16>
@@ -27,6 +27,7 @@ func.func @norm(%x: tensor<?x4096xbf16>) -> tensor<?x4096xbf16> {
 // CHECK-LABEL: func @attention
 // CHECK: schedule {forward = #tile.main_loop<max_output = 256, <rows = 128, columns = 128,
 // CHECK-SAME: stages = 2, overlap = 1, rotate = 1, ping_pong = 1
+// CHECK-SAME: cycles = {{[0-9]+}} + {{[0-9]+}}>, small = #tile.main_loop<
 // EDITED-LABEL: func @attention
 // EDITED: tile.matmul {{.*}} -> tensor<128x48xf32>
 func.func @attention(%q: !heads) -> !heads {

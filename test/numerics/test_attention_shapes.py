@@ -63,7 +63,7 @@ def test_type(device, way, dtype, dim):
 
 @cases("dim", [5, 64, 1024])
 def test_float64(device, way, dim):
-    Attention("causal", f64, dim, batch=1, queries=70, keys=90).check(device, way=way)
+    Attention("causal", f64, dim, batch=1, heads=1, queries=70, keys=90).check(device, way=way)
 
 
 @cases("variant", ["plain", "causal", "causal_bottom_right"])

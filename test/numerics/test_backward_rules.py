@@ -48,3 +48,15 @@ def test_lengths_choose_the_size_of_tiles(hopper, way, length, is_small, simulat
     case = Attention(batch=1, key_heads=1, queries=length, lse=False)
     way(hopper, tilefuse.compile(case.source).f, case.draw, case.formula)
     assert hopper == "cuda" or ("_small" in simulated_kernels()) == is_small
+
+
+@pytest.mark.parametrize(
+    ("dim", "length", "is_small"),
+    [(128, 50, True), (128, 768, False), (160, 100, True), (160, 576, False)],
+)
+def test_wider_heads_have_twins_too(hopper, dim, length, is_small, simulated_kernels, monkeypatch):
+    options = os.environ["TILEFUSE_SIMULATOR_OPTIONS"]
+    monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", f"{options},processors=1")
+    case = Attention(batch=1, key_heads=1, queries=length, dim=dim, lse=False)
+    check(hopper, tilefuse.compile(case.source).f, case.draw, case.formula)
+    assert hopper == "cuda" or ("_small" in simulated_kernels()) == is_small

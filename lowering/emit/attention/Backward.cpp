@@ -439,12 +439,17 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
   }
   Value isLarge = hasFive ? repaysFiveMatmuls(b, problem) : b.boolean(false);
   Value takesSeven = b.negate(isLarge);
-  if (std::string twin = getSmallTwin("keys");
-      loops.contains(twin) && loops.contains("keys")) {
-    Value isShort =
-        repaysSmallTiles(b, problem, Key, loops.at("keys"), loops.at(twin));
-    emitRule(seven, /*isSmall=*/true, b.both(takesSeven, isShort));
-    takesSeven = b.both(takesSeven, b.negate(isShort));
+  if (loops.contains(getSmallTwin("keys"))) {
+    Value saved = b.i64(0);
+    for (const GradientLoop &loop : listGradientLoops(op, problem, seven))
+      saved = b.add(
+          saved,
+          b.sub(estimateLoop(b, problem, loop.rows, loops.lookup(loop.name)),
+                estimateLoop(b, problem, loop.rows,
+                             loops.lookup(getSmallTwin(loop.name)))));
+    Value isSmall = b.less(b.i64(0), saved);
+    emitRule(seven, /*isSmall=*/true, b.both(takesSeven, isSmall));
+    takesSeven = b.both(takesSeven, b.negate(isSmall));
   }
   emitRule(seven, /*isSmall=*/false, takesSeven);
   if (hasFive)

@@ -240,10 +240,11 @@ LogicalResult tilefuse::emitForward(TileBuilder &b, fuse::AttentionOp op,
   };
   if (std::string twin = getSmallTwin(forwardLoop);
       loops.contains(twin) && loops.contains(forwardLoop)) {
-    Value isShort = repaysSmallTiles(b, problem, Query, loops.at(forwardLoop),
-                                     loops.at(twin));
-    runOnlyIf(b, b.negate(isShort), [&] { append(forwardLoop); });
-    runOnlyIf(b, isShort, [&] { append(twin); });
+    Value isSmall =
+        b.less(estimateLoop(b, problem, Query, loops.at(twin)),
+               estimateLoop(b, problem, Query, loops.at(forwardLoop)));
+    runOnlyIf(b, b.negate(isSmall), [&] { append(forwardLoop); });
+    runOnlyIf(b, isSmall, [&] { append(twin); });
   } else if (loops.contains(forwardLoop)) {
     append(forwardLoop);
   }

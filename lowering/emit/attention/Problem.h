@@ -52,6 +52,8 @@ struct AttentionProblem {
     return hasFloat8Scores() && value.type().getElementBytes() == 1;
   }
 
+  bool maskReads() const { return !mask.getOps<fuse::ReadOp>().empty(); }
+
   /// The scale of the scores, apart from the keys' own.
   mlir::Value getScale(TileBuilder &b) const {
     return scale ? scale

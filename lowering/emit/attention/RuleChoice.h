@@ -11,11 +11,9 @@ namespace tilefuse {
 /// Larger sizes never make this false, so the workspace grows with them.
 mlir::Value repaysFiveMatmuls(TileBuilder &b, const AttentionProblem &problem);
 
-/// Whether the lengths favour `small`, whose workgroups have one warpgroup and
-/// share a multiprocessor, over `usual`. The rows of both run along `rows`.
-mlir::Value repaysSmallTiles(TileBuilder &b, const AttentionProblem &problem,
-                             Position rows, const MainLoopTiles &usual,
-                             const MainLoopTiles &small);
+/// The estimated cycles of a main loop whose rows run along `rows`.
+mlir::Value estimateLoop(TileBuilder &b, const AttentionProblem &problem,
+                         Position rows, const MainLoopTiles &tiles);
 
 /// The kernels that `append` adds to the plan get work tiles only if `runs`.
 /// That may be null, for always.

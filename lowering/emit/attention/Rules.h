@@ -17,7 +17,7 @@ constexpr llvm::StringLiteral forwardLoop = "forward", decodeLoop = "decode";
 /// The backward pass's one main loop with five matmuls.
 constexpr llvm::StringLiteral fiveMatmulLoop = "all";
 
-/// Where the lengths of each launch choose, a loop has a twin with small tiles.
+/// Where lengths are open, a loop may have a twin for small launches.
 inline std::string getSmallTwin(llvm::StringRef loop) {
   return loop == forwardLoop ? "small" : ("small_" + loop).str();
 }

@@ -33,11 +33,13 @@ void MainLoopTiles::adaptTo(const tile::Chip &chip, Type element) {
 FailureOr<MainLoopTiles> MainLoopTiles::read(tile::MainLoopAttr attribute,
                                              Operation *op, Type element) {
   tile::Schedule schedule = attribute.getSchedule().getValue();
-  MainLoopTiles tiles = {.schedule = schedule,
-                         .rows = schedule.rows.value_or(0),
-                         .columns = schedule.columns.value_or(0),
-                         .maxDepth = schedule.depth.value_or(0),
-                         .maxOutput = attribute.getMaxOutput()};
+  MainLoopTiles tiles = {
+      .schedule = schedule,
+      .rows = schedule.rows.value_or(0),
+      .columns = schedule.columns.value_or(0),
+      .maxDepth = schedule.depth.value_or(0),
+      .maxOutput = attribute.getMaxOutput(),
+      .time = {attribute.getFixedCycles(), attribute.getBlockCycles()}};
   tiles.adaptTo(tile::Chip::of(op), element);
   if (std::min({tiles.rows, tiles.columns, tiles.maxDepth, tiles.maxOutput}) <
           1 ||

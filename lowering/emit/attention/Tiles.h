@@ -11,10 +11,17 @@ namespace tilefuse {
 constexpr int64_t tileStep = 16;
 /// What an fp8 matmul contracts is a multiple of this.
 constexpr int64_t float8Depth = 32;
+/// The keys of a work tile with five matmuls: the rows of two warpgroups.
+constexpr int64_t fiveMatmulKeys = 128;
 
 /// All of a dimension if `most` allows, else the size of equal parts.
 int64_t divideDimension(int64_t dimension, int64_t most,
                         int64_t unit = tileStep);
+
+/// The cycles of a multiprocessor that a work tile is estimated to take.
+struct WorkTileTime {
+  int64_t fixed = 0, perBlock = 0;
+};
 
 struct MainLoopTiles {
   /// Emits an error at `op` if the schedule is incomplete or unusable.
@@ -45,6 +52,8 @@ struct MainLoopTiles {
   bool roundsEarly = false;
   /// Whether warpgroups share their rows, and divide the output's columns.
   bool sharesRows = false;
+  /// Zero unless warpgroups run it.
+  WorkTileTime time = {};
 };
 
 } // namespace tilefuse

@@ -48,7 +48,9 @@
 // RUN: sed 's/?x?x?xDIMENSION/8x32x1024x128/' %s | %{kernels} ANY,FIVE
 // RUN: sed 's/?x?x?xDIMENSION/?x?x128x128/' %s | %{kernels} ANY,SEVEN
 // RUN: sed 's/?x?x?xDIMENSION/1x8x2048x128/' %s | %{kernels} ANY,SEVEN,FIVE
-// RUN: sed 's/DIMENSION/96/' %s | %{kernels} ANY,SEVEN
+// RUN: sed 's/DIMENSION/96/' %s | %{kernels} ANY,SEVEN,FIVE
+// RUN: sed 's/?x?x?xDIMENSION/8x32x512x96/' %s | %{kernels} ANY,SEVEN
+// RUN: sed 's/?x?x?xDIMENSION/8x32x4096x80/' %s | %{kernels} ANY,SEVEN
 // ANY: _terms"
 // SEVEN-NEXT: _keys"
 // SEVEN-NEXT: _queries"

@@ -2,11 +2,12 @@
 // DEFINE: %{select} = tilefuse compile - --target sm_90a --report | FileCheck %s --check-prefix
 // RUN: sed 's/SIZES/584x64/; s/WINDOW/100000/' %s | %{select} SMALL
 // RUN: sed 's/SIZES/4096x64/; s/WINDOW/100000/' %s | %{select} USUAL
-// RUN: sed 's/SIZES/512x128/; s/WINDOW/100000/' %s | %{select} USUAL
+// RUN: sed 's/SIZES/150x128/; s/WINDOW/100000/' %s | %{select} SMALL
+// RUN: sed 's/SIZES/2048x128/; s/WINDOW/100000/' %s | %{select} USUAL
 // RUN: sed 's/SIZES/?x64/; s/WINDOW/128/' %s | %{select} SMALL
-// RUN: sed 's/SIZES/?x128/; s/WINDOW/100000/' %s | %{select} USUAL
+// RUN: sed 's/SIZES/?x256/; s/WINDOW/100000/' %s | %{select} USUAL
 // SMALL: 1 kernel
-// SMALL: rows = 64, {{.*}} resident = 3, {{.*}} small_tiles = 1
+// SMALL: rows = 64, {{.*}} resident = {{[23]}}, {{.*}} small_tiles = 1
 // USUAL: 1 kernel
 // USUAL-NOT: small_tiles
 
@@ -16,6 +17,13 @@
 // BOTH: rows = 192
 // BOTH: kernel f_k0_small
 // BOTH: rows = 64
+
+// Wide heads have no small tiles, but their twin pads less too.
+// RUN: sed 's/SIZES/?x160/; s/WINDOW/100000/' %s | %{select} WIDE
+// WIDE: kernel f_k0{{$}}
+// WIDE: rows = 192
+// WIDE: kernel f_k0_small
+// WIDE: rows = 128
 
 !heads = tensor<?x?xSIZESxbf16>
 func.func @f(%q: !heads, %k: !heads, %v: !heads) -> !heads {

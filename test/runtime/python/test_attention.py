@@ -353,7 +353,9 @@ def test_masks_are_bounded_without_a_pass_over_all_pairs(mask_mod, summaries):
     assert ("tile.ballot" if "fuse.read" in text else "tile.find") in lowered
     # A summary is [batch, heads, query blocks, key blocks, 2]. A work queue's counter has no axes.
     extents = [found.split(", ") for found in re.findall(r"tile.workspace\[(%.*?)\]", lowered)]
-    assert [sum(x.startswith("%c1_") for x in it[2:4]) for it in extents] == [1] * summaries
+    main_loops = len(re.findall(r"tile.kernel.* depth = ", lowered))
+    ones = [sum(x.startswith("%c1_") for x in it[2:4]) for it in extents]
+    assert ones == [1] * summaries * main_loops
 
 
 @pytest.mark.parametrize(

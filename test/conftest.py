@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
+import zlib
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,13 @@ def pytest_addoption(parser):
         metavar="TARGETS",
         type=lambda text: text.split(","),
         help="run only in the simulator: all cases, on these targets with commas between them",
+    )
+    parser.addoption(
+        "--one-in",
+        metavar="N",
+        type=int,
+        default=1,
+        help="of each test's cases for a CPU, run the first and one in N of the others",
     )
     parser.addoption(
         "--sanitizer",
@@ -54,8 +62,18 @@ def pytest_collection_modifyitems(config, items):
             return is_on_a_gpu and item.get_closest_marker("sanitizer")
         return config.getoption("--long") or not item.get_closest_marker("long")
 
-    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
-    items[:] = filter(is_wanted, items)
+    seen = set()
+
+    def is_sampled(item):
+        if item.get_closest_marker("gpu"):
+            return True
+        is_first = (item.path, item.originalname) not in seen
+        seen.add((item.path, item.originalname))
+        return is_first or zlib.crc32(item.name.encode()) % config.getoption("--one-in") == 0
+
+    runs = {item: is_wanted(item) and is_sampled(item) for item in items}
+    config.hook.pytest_deselected(items=[item for item in items if not runs[item]])
+    items[:] = filter(runs.get, items)
 
 
 @pytest.fixture(autouse=True)

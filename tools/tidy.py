@@ -4,6 +4,7 @@ Most of a run goes into loading MLIR's headers, so the sources of a folder are c
 If that fails, perhaps only because their private names clash, each is checked alone.
 """
 
+import itertools
 import json
 import os
 import re
@@ -40,11 +41,16 @@ def _check(sources: list[Path]) -> str:
 def _group(sources: list[Path]) -> list[list[Path]]:
     entries = json.loads(Path("build/compile_commands.json").read_text())
     commands = {Path(it["file"]).resolve(): it["command"].split(" -o ")[0] for it in entries}
-    groups = defaultdict(list)
-    for source in sources:
-        namespaces = frozenset(_NAMESPACES.findall(source.read_text()))
-        groups[source.parent, commands.get(source), namespaces].append(source)
-    return sorted(groups.values(), key=len, reverse=True)
+    used = {source: set(_NAMESPACES.findall(source.read_text())) for source in sources}
+    folders: dict[object, list[list[Path]]] = defaultdict(list)
+    for source in sorted(sources, key=lambda it: len(used[it])):
+        groups = folders[source.parent, commands.get(source)]
+        # A source sees the namespaces that those before it use, and so must use them too.
+        if fitting := [group for group in groups if used[group[-1]] <= used[source]]:
+            max(fitting, key=lambda group: len(used[group[-1]])).append(source)
+        else:
+            groups.append([source])
+    return sorted(itertools.chain(*folders.values()), key=len, reverse=True)
 
 
 def main() -> int:

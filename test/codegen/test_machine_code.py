@@ -57,8 +57,10 @@ CHIPS = [
     Chip("sm_100", 32, 255, 512, 232448, "mma.sync.aligned.m16n8k16"),
     Chip("sm_120", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
 ]
-# These get the code of another chip, with other limits.
-ALIKE_CHIPS = "gfx1101 gfx1102 gfx1150 gfx1151 gfx1200 sm_86 sm_100 sm_120".split()
+# Without --long, each case is read on one chip of each family, and on one more in turn. The rest
+# get the code of one of these, with other limits.
+FIRST_CHIPS = ["gfx942", "gfx1100", "sm_80"]
+LATER_CHIPS = ["gfx90a", "gfx950", "gfx1201", "sm_89"]
 WIDE_LOAD = re.compile(
     r"(global|buffer)_load_(lds_)?(dwordx4|b128)|ld\.global\.v4\.u32|cp\.async\.cg.*, 16"
 )
@@ -237,8 +239,16 @@ def test_sparse_attention_fits_the_chip(chip, tmp_path):
         assert_fit(compile_kernels(case.source(""), "f", True, chip, tmp_path), chip, case.title)
 
 
-@on_chips(is_long=lambda name: name in ALIKE_CHIPS)
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.title.replace(" ", "-"))
+def list_cases_on_chips():
+    for number, case in enumerate(CASES):
+        usual = (*FIRST_CHIPS, LATER_CHIPS[number % len(LATER_CHIPS)])
+        for chip in CHIPS:
+            name = f"{case.title.replace(' ', '-')}-{chip.name}"
+            marks = [pytest.mark.long] * (chip.name not in usual)
+            yield pytest.param(case, chip, id=name, marks=marks)
+
+
+@pytest.mark.parametrize(("case", "chip"), list(list_cases_on_chips()))
 def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path, request):
     kernels = list(compile_kernels(case.source(""), "f", case.backward, chip, tmp_path))
     if (chip.name, case.title) == ("sm_120", "norms-backward: layer_norm 8192x1600 bf16"):

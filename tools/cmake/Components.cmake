@@ -17,9 +17,11 @@ target_precompile_headers(tilefuse-pch PRIVATE
   <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/Func/IR/FuncOps.h> <mlir/Dialect/Math/IR/Math.h>
   <mlir/Dialect/SCF/IR/SCF.h> <mlir/IR/BuiltinOps.h> <mlir/IR/DialectImplementation.h>
   <mlir/IR/IRMapping.h> <mlir/IR/Matchers.h> <mlir/IR/TypeUtilities.h>
-  <mlir/Pass/Pass.h> <mlir/Pass/PassManager.h>)
+  <mlir/Pass/Pass.h> <mlir/Pass/PassManager.h>
+  ${PROJECT_SOURCE_DIR}/dialect/fuse/Ops.h ${PROJECT_SOURCE_DIR}/dialect/tile/Ops.h)
 
 add_custom_target(tilefuse-generated)
+add_dependencies(tilefuse-pch tilefuse-generated)
 
 # An object library that uses MLIR or LLVM, from the sources that match the patterns.
 function(tilefuse_component name)

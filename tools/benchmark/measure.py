@@ -95,11 +95,15 @@ def deterministically(function: Contender) -> Contender:
 
 def fill_cache(cases: Sequence[Case], settings: Settings) -> None:
     """Compiles our contenders in parallel. `measure` meets and reports any error again."""
+
+    def compile_one(case: Case, name: str) -> None:
+        # Drawn here, since the inputs of all waiting cases would not fit a card.
+        build(case, name, case.draw())
+
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         for case in cases:
-            inputs = case.draw()
             for name in settings.ours():
-                pool.submit(build, case, name, inputs)
+                pool.submit(compile_one, case, name)
 
 
 def fill_peer_cache(case: Case, settings: Settings) -> None:

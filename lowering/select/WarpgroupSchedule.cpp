@@ -17,6 +17,9 @@ namespace {
 
 /// What a thread of three consumer warpgroups has for tiles.
 constexpr int64_t crowdedRegisters = 132;
+/// With four warpgroups on a multiprocessor, a thread starts with 128
+/// registers, which must hold any one matmul's accumulator.
+constexpr int64_t widestCrowdedOutput = 192;
 
 class Candidate {
 public:
@@ -183,10 +186,8 @@ private:
       return sharedBytes(schedule.columns.value_or(columns)) <=
              getSharedShare(chip, resident);
     };
-    // With two resident workgroups, a thread starts with 128 registers, which
-    // must hold any one matmul's accumulator.
-    int64_t resident =
-        fill(schedule.resident, output <= 192 && fits(2, 2) ? 2 : 1);
+    int64_t resident = fill(
+        schedule.resident, output <= widestCrowdedOutput && fits(2, 2) ? 2 : 1);
     if (!traits.aligned || !fits(2, resident))
       return;
     fill(schedule.columns, columns);
@@ -233,7 +234,8 @@ private:
   bool admitsThirdWarpgroup() const {
     int64_t depth = *llvm::max_element(traits.depths);
     if (traits.hasBusyRegions() || traits.readsEachScore || traits.maskReads ||
-        traits.tableRows % (3 * mma.rows) != 0 || depth > 160)
+        traits.tableRows % (3 * mma.rows) != 0 || depth > 160 ||
+        output > widestCrowdedOutput)
       return false;
     // Here the twin has small tiles, and neither would suit middle lengths.
     if (ShapedType::isDynamic(traits.length) && depth > 96 && depth <= 128)

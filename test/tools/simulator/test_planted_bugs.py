@@ -191,17 +191,20 @@ HOPPER_BUGS = {
 }
 
 
+def schedule_attention(fields):
+    attributes = f"attributes {{tile.schedule = #tile.schedule<{fields}>}}"
+    return ATTENTION.source.replace("-> !heads {", f"-> !heads {attributes} {{")
+
+
 @pytest.mark.parametrize(("edit", "expected"), HOPPER_BUGS.values(), ids=HOPPER_BUGS)
 def test_hopper_attention(report, edit, expected):
-    assert re.search(expected, report(ATTENTION, "sm_90a", edit))
+    two_warpgroups = Graph(schedule_attention("small_tiles = 0"), ATTENTION.flags)
+    assert re.search(expected, report(two_warpgroups, "sm_90a", edit))
 
 
 # Workgroups run one after another here, so a persistent one would take every ticket.
 FIVE_MATMULS = Graph(
-    ATTENTION.source.replace(
-        "-> !heads {",
-        "-> !heads attributes {tile.schedule = #tile.schedule<five_matmuls = 1, persistent = 0>} {",
-    ),
+    schedule_attention("five_matmuls = 1, persistent = 0"),
     ("--grad", "--shape", "q=1x1x200x128", "--shape", "k=1x1x900x128"),
 )
 UNORDERED = "race on global memory at byte .*: nothing orders this bulk write after the one by"

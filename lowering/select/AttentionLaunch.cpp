@@ -225,14 +225,19 @@ static LogicalResult selectSevenMatmuls(fuse::AttentionGradientOp op,
                                         bool isTwin, NamedAttrList &loops) {
   bool overlaps = tile::Chip::of(op).hasDependentLaunch;
   StringRef first = seven.empty() ? "" : seven.front().name;
-  for (auto [loop, traits] : llvm::zip_equal(seven, allTraits)) {
-    std::string own = isTwin ? getSmallTwin(loop.name) : loop.name.str();
-    std::string name = getKernelName(launch, own);
+  auto getName = [&](const GradientLoop &loop) {
+    return isTwin ? getSmallTwin(loop.name) : loop.name.str();
+  };
+  for (auto [index, loop] : llvm::enumerate(seven)) {
+    std::string name = getKernelName(launch, getName(loop));
     // The longer work tiles, those of keys, are better started first. But a
     // kernel with a fixed share for each workgroup could not fill in for them.
     bool mayFollow = overlaps && loop.rows == Query && seven.size() > 1 &&
                      loop.captures == GradientLoop::Ignore;
-    FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(op, traits, name);
+    // A loop that measures terms needs the tiles of the next, which adds them.
+    size_t model = index + (loop.captures == GradientLoop::Measure);
+    FailureOr<MainLoopTiles> tiles = chooseMainLoopTiles(
+        op, allTraits[model], getKernelName(launch, getName(seven[model])));
     if (failed(tiles))
       return failure();
     // Ping-pong would deadlock: a reduction across warpgroups would wait for
@@ -248,7 +253,7 @@ static LogicalResult selectSevenMatmuls(fuse::AttentionGradientOp op,
         (loop.rows == Key || loop.captures == GradientLoop::Ignore))
       tiles->schedule.dependentLaunch =
           getOverrides(op, name).dependentLaunch.value_or(1);
-    record(loops, own, *tiles, op.getContext());
+    record(loops, getName(loop), *tiles, op.getContext());
   }
   return success();
 }

@@ -4,6 +4,7 @@
 #include "lowering/select/Bf16x6Schedule.h"
 #include "lowering/select/Overrides.h"
 #include "lowering/select/WarpSchedule.h"
+#include "lowering/select/WarpgroupCost.h"
 #include "lowering/select/WarpgroupSchedule.h"
 
 using namespace mlir;
@@ -215,11 +216,15 @@ tilefuse::chooseMainLoopTiles(Operation *op, const MainLoopTraits &traits,
         (schedule.copy == Schedule::Tma && synchronous))
       return op->emitError("the schedule asks for a kind of copy that ")
              << chip.name << " lacks with this matrix instruction";
-    if (synchronous)
+    if (synchronous) {
       chooseWarpTiles(tiles, chip, traits);
-    else
+      // Tuning can give single warps to one of two twins.
+      if (chip.warpgroupMma)
+        tiles.time = estimateWorkTile(tiles, chip, traits);
+    } else {
       chooseWarpgroupTiles(tiles, chip, traits,
                            listTileSizes(op, traits, overrides));
+    }
     if (const tile::MmaInstruction &mma = *chip.mmaOf(schedule);
         mma.sharesRows(schedule) && *schedule.warps % mma.warps == 0 &&
         tiles.maxOutput <= mma.maxColumns)

@@ -64,6 +64,9 @@ static int64_t countBlockCycles(const MainLoopTiles &tiles, const Chip &chip,
   for (int64_t dimension : traits.outputs)
     products += tiles.columns * tiles.partOf(dimension);
   int64_t matmuls = mma.rows * products / chip.productsPerCycle;
+  // Single warps reach about 60% of that rate.
+  if (tiles.schedule.synchronous == 1)
+    matmuls = matmuls * 5 / 3;
   auto [exposed, latency] = describeArithmetic(traits, warpgroups);
   int64_t issue = warpgroups * (matmuls + exposed.countCycles(tiles.columns));
   int64_t chain = (matmuls + latency.countCycles(tiles.columns)) /

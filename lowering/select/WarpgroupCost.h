@@ -5,7 +5,7 @@
 
 namespace tilefuse {
 
-/// For a complete schedule of warpgroups.
+/// For a complete schedule, on a chip with warpgroups.
 WorkTileTime estimateWorkTile(const MainLoopTiles &tiles,
                               const tile::Chip &chip,
                               const MainLoopTraits &traits);

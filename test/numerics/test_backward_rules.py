@@ -60,3 +60,12 @@ def test_wider_heads_have_twins_too(hopper, dim, length, is_small, simulated_ker
     case = Attention(batch=1, key_heads=1, queries=length, dim=dim, lse=False)
     check(hopper, tilefuse.compile(case.source).f, case.draw, case.formula)
     assert hopper == "cuda" or ("_small" in simulated_kernels()) == is_small
+
+
+@pytest.mark.parametrize("wanted", [0, 2], ids=["queries", "values"])
+def test_one_gradient_has_a_twin_too(hopper, wanted, simulated_kernels):
+    case = Attention(batch=1, key_heads=1, queries=50, dim=128, lse=False)
+    check_gradients(
+        hopper, tilefuse.compile(case.source).f, case.draw, case.formula, wanted=[wanted]
+    )
+    assert hopper == "cuda" or "_small" in simulated_kernels()

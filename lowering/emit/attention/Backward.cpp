@@ -439,9 +439,10 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
   }
   Value isLarge = hasFive ? repaysFiveMatmuls(b, problem) : b.boolean(false);
   Value takesSeven = b.negate(isLarge);
-  if (loops.contains(getSmallTwin("keys"))) {
+  if (SmallVector<GradientLoop> plain = listGradientLoops(op, problem, seven);
+      !plain.empty() && loops.contains(getSmallTwin(plain.front().name))) {
     Value saved = b.i64(0);
-    for (const GradientLoop &loop : listGradientLoops(op, problem, seven))
+    for (const GradientLoop &loop : plain)
       saved = b.add(
           saved,
           b.sub(estimateLoop(b, problem, loop.rows, loops.lookup(loop.name)),

@@ -39,6 +39,11 @@
 // INTEGERS: tile.store combine<max> {{.*}} -> !tile.view<i64
 // INTEGERS: tile.store combine<sum> {{.*}} -> !tile.view<?xi64
 
+// A term is a sum over one tile, so the largest is measured on the same tiles.
+// RUN: sed s/DIMENSION/64/ %s | tilefuse compile - --target sm_80 --grad --deterministic --emit tile | FileCheck %s --check-prefix=TERMS
+// TERMS: _measure" {{.*}}<[[TILE:rows = [0-9]+, columns = [0-9]+]],
+// TERMS: _queries" {{.*}}<[[TILE]],
+
 !heads = tensor<?x?x?xDIMENSIONxbf16>
 
 func.func @attention(%q: !heads, %k: !heads, %v: !heads, %slopes: tensor<?xf32>) -> !heads {

@@ -42,12 +42,12 @@ def schedule(path="norm.mlir", target="host"):
     return re.search(r"schedule<(.*)>", drive("compile", path, "--target", target, "--report"))[1]
 
 
-def force(tuning_file, fields, target="host"):
+def force(tuning_file, fields, target="host", kernel="norm_k0"):
     """Makes the file say that these fields were found."""
     if not tuning_file.exists():
         drive(*TUNE, "--seconds", "0.001")
     content = json.loads(tuning_file.read_text())
-    content["functions"][0].update(kernels={"norm_k0": fields}, target=target)
+    content["functions"][0].update(kernels={kernel: fields}, target=target)
     tuning_file.write_text(json.dumps(content))
 
 
@@ -323,3 +323,17 @@ def test_tuned_tiles_say_which_main_loop_they_are_for(tuning_file, heads, fields
     chosen = schedule(target="sm_90a")
     assert re.search(wanted, chosen)
     assert unwanted not in chosen
+
+
+def test_a_twin_tuned_to_single_warps_leaves_long_sequences_alone(tuning_file, monkeypatch):
+    Path("norm.mlir").write_text("""!x = tensor<?x?x?x128xbf16>
+        func.func @norm(%x: !x) -> !x {
+          %y = fuse.attention %x, %x, %x : !x, !x, !x -> !x
+          return %y : !x
+        }""")
+    drive("tune", "norm.mlir", "--device", "cpu", "--shape", "x=1x1x8x128", "--seconds", "0.001")
+    force(tuning_file, {"synchronous": 1, "small_tiles": 1}, "sm_90a", "norm_k0_small")
+    assert "synchronous = 1" in drive("compile", "norm.mlir", "--target", "sm_90a", "--report")
+    monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", "processors=1,log=ran")
+    drive("run", "norm.mlir", "--target", "sm_90a", "--simulate", "--shape", "x=1x1x768x128")
+    assert "_small" not in Path("ran").read_text()

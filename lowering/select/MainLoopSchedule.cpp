@@ -235,11 +235,9 @@ tilefuse::chooseMainLoopTiles(Operation *op, const MainLoopTraits &traits,
   } else {
     if (!chip.isCpu())
       fill(schedule.warps, 256 / chip.waveSize);
-    int64_t fewestRows = chip.isCpu() ? 1 : 32;
-    tiles.rows = fill(schedule.rows,
-                      traits.fewRows
-                          ? std::clamp<int64_t>(traits.fewRows, fewestRows, 64)
-                          : 64);
+    // A GPU's threads must divide the rows.
+    int64_t rows = llvm::alignTo(traits.fewRows, chip.isCpu() ? 1 : 32);
+    tiles.rows = fill(schedule.rows, rows ? std::min<int64_t>(rows, 64) : 64);
     tiles.columns = fill(schedule.columns, chip.isCpu() ? 128 : 32);
     tiles.maxDepth = fill(schedule.depth, tiles.maxOutput);
   }

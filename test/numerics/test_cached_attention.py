@@ -5,9 +5,9 @@ import tilefuse
 import torch
 from attention_case import Attention
 from formulas import read
-from graphs import label
+from graphs import graph, label, tensor
 from harness import build, check, launch
-from layouts import FLOATS, bf16, f16, f32, misaligned, token_major
+from layouts import FLOATS, bf16, f16, f32, misaligned, normal, token_major
 from ragged_case import SPARE, Ragged
 from variants import Variant, additive
 
@@ -38,6 +38,20 @@ def test_page_size_given_at_run_time(device, size):
 @pytest.mark.parametrize("queries", [3, 16, 17, 140])
 def test_equal_numbers_of_queries(device, queries):
     Ragged(queries, [400, 140, 2], 16, schedule=SPLIT).check(device)
+
+
+@pytest.mark.parametrize(("queries", "dtype"), [(5, f32), (7, torch.float64)], ids=label)
+def test_known_queries_that_fill_no_whole_tile(device, queries, dtype):
+    """With eight heads in a group, they are 40 and 56 rows."""
+    heads = {"q": tensor(dtype, 1, 8, queries, 24), "k": tensor(dtype, 1, 1, 50, 24)}
+    body = "%out = fuse.attention %q, %k, %k lengths(%n : tensor<1xi32>) : !q, !k, !k -> !q"
+    source = graph("%q: !q, %k: !k, %n: tensor<1xi32>", body, "%out: !q", **heads)
+
+    def draw():
+        q, k = normal(1, 8, queries, 24, dtype=dtype), normal(1, 1, 50, 24, dtype=dtype)
+        return q, k, torch.tensor([50], dtype=torch.int32)
+
+    check(device, build(source), draw, lambda q, k, _: (q @ k.mT / 24**0.5).softmax(-1) @ k)
 
 
 @pytest.mark.parametrize(("heads", "key_heads"), [(2, 2), (7, 1), (6, 2), (80, 1)])

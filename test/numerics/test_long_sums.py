@@ -64,6 +64,13 @@ def test_infinity_stays_infinite(host, name):
     torch.testing.assert_close(summing(declared, axes, f32)(x), x.sum(axes))
 
 
+def test_norm_over_many_short_lines(device):
+    """On a GPU too, where the threads share only the last axis."""
+    body = "%y = fuse.rms_norm %x over [0, 1] epsilon(0.0) : !x"
+    norm = build(graph("%x: !x", body, "%y: !x", x=tensor(f32, None, None)))
+    assert_close(norm(terms(1, f32).expand(4096, 4).to(device)).cpu(), 1)
+
+
 @TYPES
 def test_gradient_of_a_bias(host, dtype):
     rows, width = 2**16, 256

@@ -177,6 +177,23 @@ Values RowEmitter::loopOver(ArrayRef<const Atom *> loops,
                 });
 }
 
+/// Along an axis that no threads share, a sum is one chain of additions, whose
+/// roundings would show in f32. The host compensates its sums instead.
+Type RowEmitter::getRunningType(ArrayRef<const Atom *> loops,
+                                const Node *reduction) {
+  constexpr int64_t longestChain = 256;
+  Type type = getElementTypeOrSelf(reduction->value);
+  bool isChain = llvm::any_of(loops, [&](const Atom *axis) {
+    std::optional<int64_t> extent = axis->extent.getConstant();
+    return coordinates.getStep(axis) == 1 &&
+           (!extent || *extent > longestChain);
+  });
+  bool widens = isChain && type.isF32() &&
+                getReduceKind(reduction) == tile::ReduceKind::Sum &&
+                !tile::Chip::of(reduction->value.getDefiningOp()).isCpu();
+  return widens ? builder.getF64Type() : type;
+}
+
 /// In a loop, each element of a tile keeps its own running result, so threads
 /// exchange data only once, after it.
 void RowEmitter::emitReductions(ArrayRef<const Atom *> loops,
@@ -187,7 +204,7 @@ void RowEmitter::emitReductions(ArrayRef<const Atom *> loops,
     inputs.push_back(node->operands.front());
     if (!loops.empty())
       initial.push_back(builder.spread(
-          getIdentity(node),
+          builder.convert(getIdentity(node), getRunningType(loops, node)),
           coordinates.withAxes({}, inputs.back()->axes, /*full=*/true)));
   }
 
@@ -206,7 +223,8 @@ void RowEmitter::emitReductions(ArrayRef<const Atom *> loops,
       if (!running.empty())
         input = arith::getReductionOp(
             getArithKind(node), builder, builder.getLoc(), running[index],
-            builder.spread(input, tile::shapeOf(running[index].getType())));
+            builder.spread(builder.convert(input, getRunningType(loops, node)),
+                           tile::shapeOf(running[index].getType())));
       next.push_back(input);
     }
     return next;
@@ -219,6 +237,7 @@ void RowEmitter::emitReductions(ArrayRef<const Atom *> loops,
   for (Node *node : batch)
     values[node] = {};
   for (auto [node, source] : llvm::zip_equal(batch, sources)) {
+    source = builder.convert(source, getElementTypeOrSelf(node->value));
     auto append = [&](tile::ReduceKind kind, Value &result) {
       types.push_back(RankedTensorType::get(
           coordinates.withAxes(tile::shapeOf(source.getType()), node->reduced,

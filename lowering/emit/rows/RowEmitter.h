@@ -50,6 +50,7 @@ private:
                     llvm::function_ref<Values(Value, ValueRange)> body);
   Values loopOver(Loops loops, NodeRange targets, ValueRange carried,
                   llvm::function_ref<Values(ValueRange)> body);
+  mlir::Type getRunningType(Loops loops, const Node *reduction);
   void emitReductions(Loops loops, NodeRange batch);
   Value emitNode(Node &node);
   Value emitConcat(const Node &node);

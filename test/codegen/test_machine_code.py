@@ -249,10 +249,8 @@ def list_cases_on_chips():
 
 
 @pytest.mark.parametrize(("case", "chip"), list(list_cases_on_chips()))
-def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path, request):
+def test_fits_the_chip_and_uses_its_instructions(case, chip, tmp_path):
     kernels = list(compile_kernels(case.source(""), "f", case.backward, chip, tmp_path))
-    if (chip.name, case.title) == ("sm_120", "norms-backward: layer_norm 8192x1600 bf16"):
-        request.applymarker(pytest.mark.xfail(reason="ptxas spills 72 bytes"))
     assert_fit(kernels, chip, case.title)
     main = [
         kernel

@@ -52,7 +52,7 @@ struct MainLoopTiles {
   bool roundsEarly = false;
   /// Whether warpgroups share their rows, and divide the output's columns.
   bool sharesRows = false;
-  /// Zero unless warpgroups run it.
+  /// Zero for f32 and f64, and on a chip without warpgroups.
   WorkTileTime time = {};
 };
 

@@ -1,5 +1,9 @@
 // Matmuls on tensor cores by warp-level MMA (mma.sync, MFMA or WMMA), from the
 // layouts in the chip's table. A vendor only adds the instruction itself.
+//
+// Each warp owns whole rows, so probabilities stay in registers. Before gfx950,
+// AMD's threads transpose V as they write it to shared memory, so the backward
+// pass holds some matrices there twice.
 
 #include "codegen/gpu/SharedMatrix.h"
 

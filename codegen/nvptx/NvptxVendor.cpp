@@ -182,6 +182,8 @@ public:
       emitPtx(builder, "griddepcontrol.wait;");
   }
 
+  /// The writers fence. Fencing in the readers would shorten the waits of five
+  /// matmuls, but gain nothing, since the card's power limits those.
   void publishShared() override {
     if (usesAsyncProxy)
       emitPtx(builder, "fence.proxy.async.shared::cta;");

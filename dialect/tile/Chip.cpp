@@ -25,6 +25,14 @@ const MmaInstruction *wgmma() {
   return &instruction;
 }
 
+// The layouts of a single warp's MMA may rename the hardware's order of the
+// depth and of the columns, and swap its operands. They must give:
+//
+//   accumulator  few rows to each lane, so that softmax needs few exchanges
+//   left         the accumulator's lanes, or copies in both halves of the warp
+//   right        eight neighbours along the depth to each lane, unless the
+//                instruction `hasBlockLoads`
+
 const MmaInstruction *mmaSync() {
   static const Digits lanes = {{4, 1, 2}, {8, 0, 1}};
   static const MmaInstruction instruction = {

@@ -3,7 +3,7 @@
 // its matmul. That may leave nothing to do meanwhile, so the schedule can also
 // rotate a loop. What depends on its accumulators, and what only that needs, is
 // then delayed by one iteration, which peels off a prologue and an epilogue.
-// With two matmuls:
+// With two matmuls, this is FlashAttention-3's intra-warpgroup pipelining:
 //
 //   do {                        s = first(0); p = work(s)
 //     s = first(i)              while (more) {

@@ -1,6 +1,9 @@
 // A tile that is loaded only to be staged need not pass through registers. Its
 // buffer becomes a pipeline: a ring of stages, guarded by mbarriers, that TMA
 // fills.
+//
+// K and V are not multicast to a cluster. That gains nothing forward and slows
+// the backward pass, and under a mask all would have to visit the same blocks.
 
 #include "lowering/KernelPass.h"
 #include "lowering/gpu/Boxes.h"

@@ -3,6 +3,9 @@
 // consumers, which do the rest. All start as copies of the kernel and lose what
 // they do not need, so they visit the same work tiles and blocks by
 // construction, as far apart as the pipelines' stages allow.
+//
+// AMD's kernels are not specialised: registers are divided evenly between
+// waves, so a producer would waste its share.
 
 #include "lowering/KernelPass.h"
 

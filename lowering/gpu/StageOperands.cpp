@@ -43,6 +43,8 @@ public:
     const tile::MmaInstruction *mma =
         tile::mmaOf(matmul, tile::elementOf(matmul.getLhs().getType()));
     bool byLanes = mma && mma->isSynchronous() && !mma->readsSwizzled();
+    // By default wgmma reads a loaded left operand from shared memory. In the
+    // backward pass, registers are no faster, and they narrow the blocks.
     bool isComputed = matmul.getLhs().getDefiningOp<tile::CollapseOp>();
     if (!mma || isComputed || matmul.getTransposedLhs() ||
         (findSource(matmul.getLhs()) &&

@@ -1,6 +1,9 @@
 // Lists are scattered into a table with a byte for each pair of blocks. Both
 // directions of the backward pass can search that, 32 blocks at a time, and
 // every other clause sees only an ordinary mask.
+//
+// A main loop that followed lists would need a kernel to make them from a mask,
+// and another to transpose them for the backward pass.
 
 #include "lowering/graph/BlockLists.h"
 

@@ -249,6 +249,8 @@ static LogicalResult selectSevenMatmuls(fuse::AttentionGradientOp op,
         getOverrides(op, name).dependentLaunch != 0)
       first = seven[1].name;
     // Loops share only what they read, unless one measures for the next.
+    // Starting a kernel early that reads the results of the one before saves
+    // less than a microsecond, and slows a norm's backward pass.
     if (overlaps && loop.name != first &&
         (loop.rows == Key || loop.captures == GradientLoop::Ignore))
       tiles->schedule.dependentLaunch =

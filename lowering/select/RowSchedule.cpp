@@ -173,7 +173,8 @@ static RowSchedule scheduleForSums(const RowWork &work, const Chip &chip,
 }
 
 /// Threads do not load while they reduce, and registers hold too few rows to
-/// keep memory busy meanwhile. The L2 cache holds the rest.
+/// keep memory busy meanwhile. The L2 cache holds the rest. With that, neither
+/// cache hints nor one exchange for both of a layer norm's sums gain anything.
 static int64_t choosePrefetch(const RowThreads &row, int64_t rows,
                               const RowWork &work) {
   int64_t bytes = rows * product_of(row.part) / row.cluster * work.loadedBytes;

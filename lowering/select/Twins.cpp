@@ -1,3 +1,7 @@
+// A main loop whose length is open is scheduled for long sequences. Its twin is
+// a second kernel for short ones, and each launch gives the work tiles to the
+// one with the lower estimate. A third would not repay its compile time.
+
 #include "lowering/select/Twins.h"
 
 #include "lowering/select/Overrides.h"

@@ -65,6 +65,7 @@ public:
   /// would take several work tiles, which each read all keys. Two warpgroups
   /// take the same rows and half of the columns instead. The queries then stay
   /// on the chip, and each block of keys is read once and serves as the values.
+  /// They fill shared memory, so the softmax overlaps no other block's matmul.
   bool shareLatentRows() {
     Schedule &schedule = tiles.schedule;
     int64_t depth = llvm::alignTo(traits.depths.front(), tileStep);
@@ -129,7 +130,8 @@ private:
     // and lets the backward pass's kernels fill in for each other. Under a
     // table the hardware's scheduler is nearly as good. It needs no workspace,
     // which only lists have anyway, and suits a prologue, which must know its
-    // next tile.
+    // next tile. Under a mask of positions, sorted work tiles balance the
+    // forward pass as well, and no launch has to clear a counter.
     if (traits.tableColumns && !traits.isBackward() &&
         (traits.prologue || !traits.hasLists))
       fill(schedule.persistent, 0);
@@ -198,6 +200,8 @@ private:
     fill(schedule.stages, schedule.fillsOwnBuffers() ? 2 : buffers);
   }
 
+  /// Small tiles pad less, and one workgroup's start and end hide under
+  /// another's main loop.
   /// Three workgroups leave each thread 136 registers, and two leave it 232.
   void prepareSmallTiles() {
     Schedule &schedule = tiles.schedule;

@@ -9,6 +9,8 @@
 //   dQ = scale dS K
 //   dK = scale dS^T Q
 //
+// The saved statistics include any sinks, so these loops know nothing of them.
+//
 // The adjoint region is linear in its gradient, so it can run on P, before
 // dO V^T takes the registers of the scores.
 //

@@ -1,3 +1,7 @@
+// A prologue has a coalesced layout of its own, since its result goes through
+// shared memory anyway. An epilogue takes the accumulator's layout, and so
+// cannot split the head dimension.
+
 #include "lowering/emit/attention/Neighbours.h"
 
 #include "lowering/emit/attention/Relax.h"

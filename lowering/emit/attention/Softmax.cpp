@@ -18,6 +18,8 @@ Values OnlineSoftmax::start(int64_t outputColumns, Type type) {
           b.spread(b.real(0, type), {rows, outputColumns})};
 }
 
+/// Never a polynomial on the FMA units: on Hopper, its instructions cost more
+/// than they spare the special function units.
 static Value exp2(TileBuilder &b, Value exponent, bool approximate) {
   return math::Exp2Op::create(b, exponent,
                               approximate ? arith::FastMathFlags::afn
@@ -52,6 +54,8 @@ Value OnlineSoftmax::absorb(Values &state, Scaled scores) {
   Value zero = b.real(0, type), reference = state[Reference];
   Value toLog2 = inLog2(b, scores.factor);
   Value toShift = b.apply<arith::NegFOp>(toLog2);
+  // Taking the maxima only after an overflow would spare instructions, but the
+  // exponentials could then not overlap the matmul before.
   Value tops = b.reduce(ReduceKind::MaxNum, scores.tile, {rows, spread});
   Value shift = b.mul(reference, toShift);
 

@@ -1,3 +1,6 @@
+// A work tile never holds several sequences, since a mask between them would
+// waste most of each matmul. Small tiles share a multiprocessor instead.
+
 #include "lowering/emit/attention/TileScheduler.h"
 
 #include "mlir/IR/Matchers.h"

@@ -165,7 +165,9 @@ def test_the_readme_lists_each_page_once():
 
 def test_the_steps_for_an_op_name_real_code():
     text = prose(ROOT / "docs/extending.md")
-    rows = re.findall(r"\| `(\S+)` \| `(\S+)`", text)
+    steps = re.findall(r"like `(\S+)` in\s+`(\S+)`", text)
+    assert len(steps) == 3
+    rows = steps + re.findall(r"\| `(\S+)` \| `(\S+)`", text)
     assert [name for name, path in rows if name not in (ROOT / path).read_text()] == []
     # No other C++ knows the op, so the steps are all that it takes.
     folders = ["codegen", "dialect", "lowering", "runtime", "tools"]

@@ -91,6 +91,16 @@ def test_dynamic_width(device):
         check(softmax, *draw((4, 300), device=device))
 
 
+def test_group_norm_compiles_its_rows_in_but_not_the_batch(device):
+    norm = tilefuse.jit(lambda x, weight: F.group_norm(x, 2, weight))
+    x, weight = draw((3, 4, 5, 8), (4,), device=device)
+    check(norm, x, weight)
+    assert "tensor<?x4x5x8xf64>" in norm.mlir(x, weight)
+    with compiles_nothing():
+        check(norm, *draw((7, 4, 5, 8), (4,), device=device))
+    check(norm, *draw((3, 6, 3, 8), (6,), device=device))
+
+
 def test_numbers_become_arguments_once_they_change(device):
     @tilefuse.jit
     def function(x, table, offset, gain):

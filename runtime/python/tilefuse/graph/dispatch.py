@@ -83,6 +83,8 @@ def _decode_floats(encoded: Sequence[Any], count: int) -> list[Any]:
 
 
 def join(kinds: str, lists: Sequence[Any]) -> tuple[Any, ...]:
+    if len(lists[0] or ()) == len(kinds):
+        return tuple(lists[0] or ())
     # AOTInductor passes None for an empty list.
     tensors, integers, floats = (values or () for values in lists[:3])
     floats = _decode_floats(floats, kinds.count("f"))

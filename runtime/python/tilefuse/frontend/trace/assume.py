@@ -68,7 +68,7 @@ class Tracer:
     ) -> tuple[Trace, Translation]:
         trace = Trace(body, examples)
         if self._fixes_widths:
-            trace.fix(_find_widths(trace))
+            trace.fix(_find_widths(trace) | _find_group_sizes(trace))
         translation = self._translate(trace, examples, {})
         for position, passing in translation.arguments:
             if passing is Passing.AS_LENGTH and trace.values[trace.inputs[position]] < 0:
@@ -119,6 +119,21 @@ def _enlargements(examples: Sequence[Example]) -> Iterator[list[Example]]:
         previous = enlarged
 
 
+def _list_symbols(tensor: Tensor) -> list[set[Any]]:
+    sizes = [getattr(size, "node", None) for size in tensor.shape]
+    return [size.expr.free_symbols if size else set() for size in sizes]
+
+
+def _find_group_sizes(trace: Trace) -> set[Any]:
+    """A group norm's row spans all axes but the first. Of a known size, it is read only once."""
+    symbols: set[Any] = set()
+    for node in trace.module.graph.nodes:
+        example = node.meta.get("val")
+        if node.meta.get("origin", [""])[0] == "group_norm" and isinstance(example, Tensor):
+            symbols.update(*_list_symbols(example)[1:])
+    return symbols
+
+
 def _find_widths(trace: Trace) -> set[Any]:
     """Symbols that size only last axes, of floats that more than a region reads."""
     widths: set[Any] = set()
@@ -128,8 +143,7 @@ def _find_widths(trace: Trace) -> set[Any]:
         example = node.meta.get("val")
         if node.op != "placeholder" or not isinstance(example, Tensor):
             continue
-        sizes = [getattr(size, "node", None) for size in example.shape]
-        symbols: list[set[Any]] = [size.expr.free_symbols if size else set() for size in sizes]
+        symbols = _list_symbols(example)
         lengths.update(*symbols[:-1])
         if example.is_floating_point() and symbols and not in_regions.issuperset(node.users):
             widths |= symbols[-1]

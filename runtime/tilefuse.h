@@ -10,6 +10,13 @@
  *   tilefuse_result_shapes                      says what results to allocate
  *   tilefuse_workspace_size                     says what scratch to allocate
  *   tilefuse_launch                             runs the function
+ *
+ * Zero each struct that has a `struct_size`, then set that field. An older
+ * library accepts a longer struct if the fields that it lacks are zero.
+ *
+ * Compiles have their own thread, so callers need little stack. Do not fork
+ * during one. The child of a fork starts its own pool of CPU threads, and can
+ * use a GPU only if the parent had not.
  */
 #ifndef TILEFUSE_H
 #define TILEFUSE_H
@@ -36,7 +43,13 @@ extern "C" {
 
 /*--- Errors ----------------------------------------------------------------*/
 
-/* Later versions may add codes. Treat every code but TILEFUSE_OK as failure. */
+/* Later versions may add codes. Treat every code but TILEFUSE_OK as failure.
+ *
+ * A refused call writes nothing, but one that fails after its first kernel may
+ * leave results and updated arguments partly written. Any call can be tried
+ * again once the cause is gone. Running out of memory (TILEFUSE_DEVICE_ERROR)
+ * and a fatal error inside LLVM (TILEFUSE_COMPILE_ERROR) leak the compile that
+ * they interrupt. */
 typedef enum tilefuse_status {
   TILEFUSE_OK = 0,
   /* A wrong shape, type, device, pointer or count. Nothing was written. */
@@ -172,6 +185,11 @@ typedef struct tilefuse_gradient_options {
  * save. `backward` takes only what it needs, as its parameters' roles say, and
  * gives the wanted gradients in the order of the arguments.
  *
+ * Use a backward only with its own forward. What its roles name must not change
+ * in between, and all else may be freed. Gradients are overwritten, not added
+ * to. One that `repeats` another, as for the two sides of a residual add, is
+ * still written: to spare that, differentiate again without its argument.
+ *
  * In a module from source, `function` may be one of such a pair, unless it has
  * attention. That gives second derivatives.
  *
@@ -198,7 +216,19 @@ typedef struct tilefuse_value {
  * on one device, which decides where the function runs. NULL strides mean
  * row-major. A result that `updates` an argument is that argument's memory:
  * pass NULL for it, or the same tensor. The library keeps no pointer into a
- * call after it returns. */
+ * call after it returns.
+ *
+ * - From a DLManagedTensorVersioned, pass &managed->dl_tensor. Pinned memory
+ *   (kDLCUDAHost, kDLROCMHost) counts as the CPU, and managed memory as its
+ *   GPU.
+ * - Any strides will do, even negative, or zero in an argument. Data must be
+ *   aligned to its element, and may be NULL in an empty tensor.
+ * - A result may not share memory with itself, an argument, another result or
+ *   the workspace. Strides too irregular to rule that out are refused too.
+ *   Interleaved slices of one buffer are allowed.
+ * - f8E4M3FN, f8E4M3FNUZ, f8E5M2 and f8E5M2FNUZ have DLPack 1.1's type codes,
+ *   10 to 13.
+ * - Each concurrent launch needs a workspace of its own, with any contents. */
 typedef struct tilefuse_call {
   size_t struct_size; /* sizeof(tilefuse_call) */
   const tilefuse_value *arguments;
@@ -224,19 +254,29 @@ TILEFUSE_API tilefuse_status tilefuse_workspace_size(
 
 /* Bytes of workspace that are enough for every call on the same device whose
  * extents are at most those of `call`'s arguments, in any layout. Reads only
- * the arguments' shapes, types and devices. May compile every variant. */
+ * the arguments' shapes, types and devices. May compile every variant. On the
+ * CPU, the answer holds for the current thread count. */
 TILEFUSE_API tilefuse_status tilefuse_workspace_bound(
     const tilefuse_function *function, const tilefuse_call *call, size_t *size);
 
 /* Compiles and loads what launching `call` needs, and runs nothing. The
- * workspace is not looked at. */
+ * workspace is not looked at. Prepare again for another CUDA context, and on
+ * the CPU for another thread or a larger thread count. */
 TILEFUSE_API tilefuse_status tilefuse_prepare(const tilefuse_function *function,
                                               const tilefuse_call *call);
 
 /* Checks the call, then enqueues the function on `call->stream`, or on the CPU
  * runs it to its end. Prepares first if need be; after that it neither
- * allocates nor synchronises, unless it fails with TILEFUSE_BAD_DATA, and can
- * be captured in a CUDA or HIP graph. */
+ * allocates nor synchronises, unless it fails with TILEFUSE_BAD_DATA, and on a
+ * GPU it takes no lock of tilefuse's.
+ *
+ * Prepared or not, it can be captured in a CUDA or HIP graph, which keeps the
+ * call's addresses, sizes and scalars.
+ *
+ * It uses the thread's current CUDA context if that is on the tensors' device,
+ * else the device's primary one, and leaves the current one unchanged. On AMD
+ * it makes the device current for the call, and clears HIP's error for the
+ * thread after a failed request. */
 TILEFUSE_API tilefuse_status tilefuse_launch(const tilefuse_function *function,
                                              const tilefuse_call *call);
 
@@ -255,7 +295,8 @@ TILEFUSE_API tilefuse_status tilefuse_device_target(DLDevice device,
 
 /* The number of threads that CPU launches use, the caller's included. Setting 0
  * restores the default: TILEFUSE_NUM_THREADS, else the CPUs that the process
- * may run on. */
+ * may run on. The process has one pool of threads. A call that is small, or
+ * finds the pool busy, runs on its own thread alone. */
 TILEFUSE_API size_t tilefuse_thread_count(void);
 TILEFUSE_API void tilefuse_set_thread_count(size_t count);
 

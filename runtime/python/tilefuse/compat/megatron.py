@@ -1,5 +1,8 @@
 """The norms of Megatron Core, Megatron-LM and Megatron-DeepSpeed.
 
+A LayerNorm gives the input's type, or the weight's 16 bits for an f32 input. Autocast changes no
+result's type.
+
 Results are not views, which the pipeline schedule needs in order to free them. `sequence_parallel`
 only marks the parameters, since Megatron sums their gradients.
 

@@ -282,7 +282,17 @@ def _attention(
 
 
 def register() -> None:
-    """Makes `attn_implementation="tilefuse"` available to all models."""
+    """Makes `attn_implementation="tilefuse"` available to all models.
+
+    It honours `scaling`, `dropout`, `softcap`, `s_aux`, `position_bias`, `cu_seq_lens_q`,
+    `cu_seq_lens_k`, `is_causal`, `sliding_window` and a 4D mask. It raises `ArgumentError` for
+    `output_attentions`, the arguments of sparse attention and paged caches, and any other that the
+    model's `eager_attention_forward` takes. All others pass, as with `eager`.
+
+    As with `flash_attention_2`, a document starts wherever the lowest of the `position_ids` recurs,
+    unless the batch has padding or a 4D mask. In a decoder that holds for each row of a larger
+    batch too. The host never waits for the positions.
+    """
     from transformers import AttentionInterface, AttentionMaskInterface, __version__
 
     # Older ones give a mask function other arguments.

@@ -38,6 +38,10 @@ def jit(function: Callable[..., Any] | None = None, /, *, dynamic_width: bool = 
 
     The size of a tensor's last axis is compiled in, unless `dynamic_width` is set, and the other
     sizes are not. `function.mlir(...)` takes the same arguments and gives the graph.
+
+    The function runs at every call. Its tensors have their real sizes, strides and `requires_grad`,
+    but are of a subclass, and every op gives a new object. One that outlives the call becomes a
+    real tensor. It may return tensors alone or in lists, tuples and dictionaries.
     """
     if function is None:
         return functools.partial(jit, dynamic_width=dynamic_width)

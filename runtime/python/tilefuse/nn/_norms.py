@@ -166,11 +166,13 @@ class LayerNorm(Norm, torch.nn.LayerNorm):  # type: ignore[misc]
 
     Args:
         dropout: the probability with which training drops inputs, before any residual is added.
-        zero_centered: scale by `1 + weight`, and start the weight at 0.
+        zero_centered: scale by `1 + weight`, added in f32, and start the weight at 0.
         round_before_weight: round the normalised value to the input's type first, as Llama does.
-        out_dtype: the type of the result.
+            The result then has the wider of the input's and the weight's type.
+        out_dtype: the type of the normalised result.
         memory_saving: keep the output for the backward pass, instead of the input.
         sequence_parallel: set that attribute of the parameters, by which Megatron sums gradients.
+            DTensor needs no option.
     """
 
     _op = "layer_norm"

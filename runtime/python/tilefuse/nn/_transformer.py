@@ -23,11 +23,15 @@ class TransformerLayer(torch.nn.Module):
     """Self-attention and an MLP, each with its norm, dropout and residual connection.
 
     The parameters are `NAME_weight` and `NAME_bias`, for `attention_norm`, `qkv`, `projection`,
-    `mlp_norm`, `up` and `down`. Matrices are laid out as in `torch.nn.Linear`.
+    `mlp_norm`, `up` and `down`. Matrices are laid out as in `torch.nn.Linear`. The rows of `qkv`
+    are all query heads, then key heads, then value heads.
+
+    Under autocast it computes in autocast's type, and keeps its residual in the input's.
 
     Args:
         intermediate_size: the width inside the MLP, by default 4 times `hidden_size`.
         pre_norm: normalise each block's input, rather than the sum that follows it.
+        causal: hide later tokens.
         dropout: the probability of dropping an element of each block's output.
         attention_dropout: that of dropping an attention probability, by default `dropout`.
         bias: whether the four products and a LayerNorm have biases.
@@ -105,10 +109,12 @@ class TransformerLayer(torch.nn.Module):
         """Takes and gives [batch, length, hidden_size].
 
         `mask` broadcasts to [batch, heads, length, length]. It is true where a key is visible,
-        or holds floats to add to the scores. A causal layer applies both.
+        or holds floats to add to the scores. A causal layer applies both. For padding, pass
+        `keep[:, None, None, :]`.
 
         With a `cache`, the input continues the sequences that it holds, and is added to it. The
-        mask's last two axes then go by position in the sequence, up to the cache's capacity.
+        mask's last two axes then go by position in the sequence, up to the cache's capacity. Each
+        layer needs a cache of its own, and such a call has no gradient.
         """
         weights = [
             Affine(getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias"))

@@ -194,16 +194,23 @@ def attention(
 
     `score_mod(score, batch, head, query, key)` gives a new score, and
     `mask_mod(batch, head, query, key)` is true where the key is visible. Both may index tensors
-    that they capture. `sinks` has one more score for each query head, of a key whose value is
-    zero. With `return_lse`, each row's log-sum-exp comes second.
+    that they capture. The score is already multiplied by `scale`, a number that is by default one
+    over the square root of the dimension. `sinks` has one more score for each query head, of a key
+    whose value is zero. `enable_gqa` lets neighbouring query heads share a key head, and
+    `dropout_p` drops probabilities.
+
+    With `return_lse`, each row's log-sum-exp comes second: [batch, heads, length] in f32, or in f64
+    for f64. It is differentiable. If `q` is a transposed view of [batch, length, heads, dimension],
+    the output and the gradients are too. Autocast casts `q`, `k` and `v` as for a matmul.
 
     A side with offsets has its sequences packed into a batch of 1. With a `cache`, the key and
     value are appended to it, and the queries see all that it holds. Bad offsets, a full cache or a
     missing page give NaN, and are a `DataError` unless `status` is there to learn of them. A
     latent cache takes no value.
 
-    With FlexAttention's `block_mask`, only its blocks are visited. fp8 queries, keys and values
-    are multiplied by their scales, and give `out_dtype`, which is bf16 by default.
+    With FlexAttention's `block_mask`, only its blocks are visited, and its own function counts in
+    the partial ones. fp8 queries, keys and values are multiplied by their scales, and give
+    `out_dtype`, which is bf16 by default.
     """
     scale, dropout = scale_or_none(scale), dropout_or_none(dropout_p)
     functions = [

@@ -137,8 +137,22 @@ class KVCache:
 
     `tilefuse.attention(..., cache=cache)` appends to it and attends over it. With `page_size`,
     the tokens lie in pages that `table` names. Each sequence has pages of its own, unless `pages`
-    gives the size of a pool; the table is then the caller's to fill. A `latent` cache holds only
-    keys, whose first `value_dim` columns are the values.
+    gives the size of a pool; the table then starts as -1, and is the caller's to fill. A `latent`
+    cache holds only keys, whose first `value_dim` columns are the values.
+
+    An eager call without `status=` refuses a bad step before it writes anything, if the host can
+    know: on the CPU, and on a GPU while it has counted every token itself.
+
+    Attributes:
+        keys, values: [sequences, key heads, capacity, dimension], or with pages
+            [pages, key heads, page size, dimension].
+        table: int32 [sequences, most pages], or None without pages.
+        lengths: each sequence's tokens in use, as int32. Lower one to take tokens back.
+        key_scale, value_scale: with an fp8 `dtype`, one f32 for each head, at first 1; else None.
+            Wider tokens are divided by it, and saturate. A latent cache has only `key_scale`,
+            which serves both.
+        status: each sequence's first problem since its reset, or 0. It is 1 for a bad length or a
+            full cache, 2 for a missing page, and 3 for bad offsets.
     """
 
     __module__ = "tilefuse"

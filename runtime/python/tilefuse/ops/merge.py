@@ -45,7 +45,7 @@ def merge_attention(outputs: Sequence[Tensor], lses: Sequence[Tensor]) -> tuple[
     """The output and log-sum-exp over all keys, from those over disjoint parts of them.
 
     Outputs are [..., dimension] and their log-sum-exps [...]. A row whose log-sum-exp is minus
-    infinity saw no key, and its output is ignored.
+    infinity saw no key, and its output is ignored. Give `sinks` to one part only.
     """
     if len(outputs) != len(lses) or len(outputs) == 0:
         counts = f"{len(outputs)} outputs and {len(lses)} lses"

@@ -20,7 +20,12 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`torch.nn.functional.scaled_dot_product_attention`, with tilefuse's kernels."""
+    """`torch.nn.functional.scaled_dot_product_attention`, with tilefuse's kernels.
+
+    Leading axes broadcast. `attn_mask` may be boolean, a float that gets a gradient, or a bias from
+    `torch.nn.attention.bias`. `is_causal` is aligned to the top left, and combines with a mask.
+    It takes fp8, but no nested tensors.
+    """
     heads = query, key, value
     call = sdpa.read_call(query, key, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     if call.attn_mask is None and not call.is_from_end:

@@ -32,7 +32,18 @@ _NORM_AND_SUM = Recipe("layer_norm", returns_sum=True)
 
 @dataclass(eq=False)
 class DeepSpeedInferenceConfig(Config):
-    """`dtype` and what follows it are from later versions. `dtype` overrides `fp16`."""
+    """`dtype` and what follows it are from later versions. `dtype` overrides `fp16`.
+
+    A layer honours `local_attention`, `rotary_dim`, `rope_theta`, `mlp_after_attn`, `mp_size`,
+    `use_mup`, `scale_attn_by_inverse_layer_idx` and `return_single_tuple`, among others. But:
+
+    - `rotate_half` needs `rotate_every_two=False`.
+    - `mlp_act_func_type` must be GELU or ReLU, `norm_type` LayerNorm, and `num_kv` equal `heads`.
+    - `q_int8`, `enable_qkv_quantization`, `bigscience_bloom`, `set_empty_params` and
+      `transposed_mode` raise an error.
+    - `max_out_tokens`, `min_out_tokens`, `use_triton`, `triton_autotune`, `stochastic_mode` and
+      `invert_mask` are not needed. The cache grows by itself.
+    """
 
     _stored_names = ("layer_id", "epsilon", "specialized_mode")
 
@@ -188,7 +199,7 @@ class DeepSpeedTransformerInference(torch.nn.Module):
 
     @classmethod
     def reset_cache(cls) -> None:
-        """Makes the next call of every layer start a sequence."""
+        """Makes the next call of every layer start a sequence, and frees their caches."""
         for layer in _layers:
             layer.layer_past = None
 
@@ -308,6 +319,9 @@ class DeepSpeedTransformerInference(torch.nn.Module):
 
         A mask covers the past tokens too. It is [batch, tokens], or broadcasts to [batch, heads,
         queries, tokens]. Floats are added to the scores, and otherwise 1 keeps a key.
+
+        The present's key and value are each [batch, tokens, hidden]. No later call changes them,
+        and continuing the newest present usually copies only the new tokens.
         """
         refuse_ignored(
             head_mask=head_mask,

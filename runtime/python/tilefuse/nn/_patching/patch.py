@@ -209,7 +209,27 @@ def _find_objection(module: Module) -> str:
 def patch(model: Module) -> PatchReport:
     """Makes the LayerNorms and RMSNorms in `model` run fused kernels that round as they do.
 
-    The modules stay the same objects, of the same classes and with the same state.
+    The modules stay the same objects, of the same classes and with the same state. Only
+    `forward` changes, so `init_weights` and the meta device work too, and copies and pickles stay
+    patched.
+
+    It looks at PyTorch's two classes, their subclasses, and childless modules with "norm" in their
+    class name. A module's code may branch on types and attributes, even ones that change. A module
+    is skipped if it:
+
+    - is gated, grouped or channels-first, or does anything else, such as `clamp` or `detach`;
+    - branches on its input's values, shape or device;
+    - reads a global variable, grad mode or a property, or changes some state.
+
+    A dense tensor on the CPU or a GPU gets a kernel, with the original's result type and strides,
+    also under autocast, `torch.compile`, `torch.export` and AOTInductor. The module's own code runs
+    for nested tensors, DTensors and other subclasses; other devices; types, shapes or strides that
+    no kernel matches; and forward mode, `torch.func`, TorchScript and ONNX export. Outside
+    `torch.compile`, a backward pass with `create_graph=True` or batched gradients runs PyTorch's
+    ops.
+
+    Where the original saves a converted copy of its input, as Llama's does, an eager call saves a
+    copy too, so `x += f(norm(x))` stays legal.
     """
     if not isinstance(model, Module):
         raise ArgumentError(f"patch: expected a torch.nn.Module, got {type(model).__name__}")

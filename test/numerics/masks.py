@@ -1,4 +1,4 @@
-"""Dropout's masks, from the definition that docs/dropout.md prints."""
+"""Dropout's masks, from the definition that docs/numerics.md prints."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-PAGE = Path(__file__).parents[2] / "docs/dropout.md"
+PAGE = Path(__file__).parents[2] / "docs/numerics.md"
 DEFINITION = {}
 exec(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1], DEFINITION)
 

@@ -46,7 +46,7 @@ def Fuse_AttentionOp : Fuse_Op<"attention", [
     | `query_scale` | no axes, or heads; score type | Multiplies fp8 queries |
     | `deterministic` | | A sequence's bits do not depend on the rest of the batch |
 
-    These clauses, in the same place, make attention [sparse](sparse-attention.md).
+    These clauses, in the same place, make attention [sparse](pytorch.md#sparse-attention).
     A query then sees only the blocks of keys that are listed for its own block.
 
     | Clause | Tensor | Meaning |

@@ -1,6 +1,6 @@
 // The clauses that fuse.dropout and fuse.attention share.
 //
-// docs/dropout.md defines which elements they drop.
+// docs/numerics.md defines which elements they drop.
 
 #ifndef TILEFUSE_DIALECT_FUSE_DROPOUT_H
 #define TILEFUSE_DIALECT_FUSE_DROPOUT_H

@@ -6,7 +6,7 @@ def Fuse_DropoutOp : Fuse_Op<"dropout", [AttrSizedOperandSegments,
   let description = [{
     Makes each element zero with the given probability, and multiplies the
     others by `1 / (1 - probability)`. The op works in f32, or in f64 for f64,
-    and rounds once. [Dropout](dropout.md) says how the mask is drawn.
+    and rounds once. [Dropout](numerics.md#dropout) says how the mask is drawn.
 
     - `probability` is a literal from 0.0 to 1.0, or a float scalar.
     - `seed` and the optional `offset` are each an i64 or a `tensor<i64>`.

@@ -132,7 +132,7 @@ def Fuse_ScatterOp : Fuse_Op<"scatter", [AllTypesMatch<["target", "result"]>]> {
   let summary = "Replaces the slices that tensors of indices name";
   let description = [{
     Gives the target with some slices replaced, like NumPy's
-    `target[i, :, j] = updates`. If a result [updates](updates.md) the target
+    `target[i, :, j] = updates`. If a result [updates](graphs.md#updating-an-argument) the target
     in place, nothing else of it is read or written.
 
     - `along` names an axis for each tensor of indices, in increasing order.
@@ -168,7 +168,7 @@ def Fuse_AppendOp : Fuse_Op<"append", [Fuse_Composite,
   let description = [{
     Puts each sequence's new tokens after the `lengths[sequence]` that it has.
     The results are the caches, then the new lengths, then a status. If a result
-    [updates](updates.md) a cache in place, only the new tokens' slots are written.
+    [updates](graphs.md#updating-an-argument) a cache in place, only the new tokens' slots are written.
 
     | Tensor | Shape |
     | --- | --- |

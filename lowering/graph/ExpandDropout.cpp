@@ -2,7 +2,7 @@
 //
 // The mask is then an ordinary pure value: the same on every target and
 // schedule, and recomputed by a backward graph instead of stored. The generator
-// is part of the public interface, and docs/dropout.md defines it. Its 64-bit
+// is part of the public interface, and docs/numerics.md defines it. Its 64-bit
 // steps vary only over the leading axes. One hash serves a quad of elements
 // that lie 8 apart along the last two, since a thread of a matrix instruction
 // holds whole quads, whichever of those axes its rows run along.

@@ -1,4 +1,4 @@
-// The file in which tuned schedules are kept. docs/tuning.md has its format.
+// The file in which tuned schedules are kept. docs/driver.md has its format.
 #ifndef TILEFUSE_RUNTIME_JIT_TUNINGFILE_H
 #define TILEFUSE_RUNTIME_JIT_TUNINGFILE_H
 

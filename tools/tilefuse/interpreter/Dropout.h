@@ -1,4 +1,4 @@
-// Dropout, written out from its definition in docs/dropout.md.
+// Dropout, written out from its definition in docs/numerics.md.
 
 #ifndef TILEFUSE_TOOLS_TILEFUSE_INTERPRETER_DROPOUT_H
 #define TILEFUSE_TOOLS_TILEFUSE_INTERPRETER_DROPOUT_H

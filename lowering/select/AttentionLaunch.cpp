@@ -289,13 +289,7 @@ static LogicalResult selectBackward(fuse::AttentionGradientOp op,
   auto traits = llvm::map_to_vector<0>(seven, [&](const GradientLoop &loop) {
     return describe(op, problem, loop);
   });
-  // Five matmuls take the large launches, and so leave no work for twins.
-  SmallVector<MainLoopTraits, 0> twins;
-  if (loops.get(fiveMatmulLoop))
-    for (MainLoopTraits &own : traits)
-      own.samples = listSamples(own, shortLengths);
-  else
-    twins = makeTwins(op, traits);
+  SmallVector<MainLoopTraits, 0> twins = makeTwins(op, traits);
   if (failed(selectSevenMatmuls(op, launch, seven, traits, /*isTwin=*/false,
                                 loops)))
     return failure();

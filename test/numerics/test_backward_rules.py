@@ -1,5 +1,6 @@
 """A plan with two sets of attention's main loops runs one, by the sizes of a launch."""
 
+import functools
 import os
 
 import pytest
@@ -23,16 +24,23 @@ ONE_CORNER = Variant(
 
 
 @pytest.mark.parametrize(
-    ("heads", "queries", "takes_five"), [(15, 256, True), (14, 256, False), (15, 255, False)]
+    ("key_heads", "group", "queries", "takes_five"),
+    [(2, 1, 1280, True), (1, 1, 1280, False), (2, 1, 1279, False), (2, 7, 1280, False)],
 )
-def test_sizes_choose(hopper, heads, queries, takes_five, simulated_kernels, monkeypatch):
+def test_sizes_choose(
+    hopper, key_heads, group, queries, takes_five, simulated_kernels, monkeypatch
+):
     options = os.environ["TILEFUSE_SIMULATOR_OPTIONS"]
-    monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", f"{options},processors=132")
+    monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", f"{options},processors=11")
     function = tilefuse.compile(Attention(ONE_CORNER, dim=128, lse=False).source).f
-    values = [normal(1, heads, it, 128, dtype=bf16) for it in (queries, 2048, 2048, queries)]
+    # A card has twelve times those multiprocessors.
+    key_heads *= 12 if hopper == "cuda" else 1
+    own, keys = (key_heads * group, queries), (key_heads, 1280)
+    values = [normal(1, *it, 128, dtype=bf16) for it in (own, keys, keys, own)]
     actual = backpropagate(function, range(3), [0], *(it.to(hopper) for it in values))
     corners = [it[:, :, :CORNER].double() for it in values]
-    expected = backpropagate(functional.scaled_dot_product_attention, range(3), [0], *corners)
+    attend = functools.partial(functional.scaled_dot_product_attention, enable_gqa=True)
+    expected = backpropagate(attend, range(3), [0], *corners)
     for own, wanted in zip(map(torch.Tensor.cpu, actual), expected, strict=True):
         assert not own[:, :, CORNER:].any()
         assert (own[:, :, :CORNER] - wanted).norm() < 0.01 * wanted.norm()

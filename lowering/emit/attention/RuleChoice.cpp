@@ -33,11 +33,20 @@ Value tilefuse::repaysFiveMatmuls(TileBuilder &b,
   fillsChip = b.either(fillsChip, b.atMost(b.i64(plenty), workTiles));
   Value shorter = b.min(b.extent(problem.query.view, LengthAxis),
                         b.extent(problem.key.view, LengthAxis));
-  // A head of 96 pads dQ's matmul, and so gains less.
-  int64_t shortest = isNarrow                        ? 512
-                     : problem.key.dimension() <= 96 ? 1024
-                                                     : 256;
-  return b.both(fillsChip, b.atMost(b.i64(shortest), shorter));
+  // The more a softmax weighs beside the matmuls, the more it saves to do one.
+  bool isPlain = problem.score.empty() && problem.weight.empty();
+  Value shortest = b.i64(isNarrow || !isPlain ? 512 : 1280);
+  // Under a mask, the long work tiles of a large GQA group start far apart, so
+  // dQ's sums leave the L2 cache between them.
+  if (isPlain && !problem.mask.empty()) {
+    constexpr int64_t widestGroup = 768, shortestForWider = 24576;
+    Value fits = b.atMost(
+        b.mul(b.extent(problem.query.view, HeadAxis),
+              b.i64(problem.key.dimension())),
+        b.mul(b.extent(problem.key.view, HeadAxis), b.i64(widestGroup)));
+    shortest = b.select(fits, shortest, b.i64(shortestForWider));
+  }
+  return b.both(fillsChip, b.atMost(shortest, shorter));
 }
 
 Value tilefuse::estimateLoop(TileBuilder &b, const AttentionProblem &problem,

@@ -111,9 +111,12 @@ void BlockScheduler::divideAmongDies() {
 /// An L2 group is as many heads as keep their streamed matrices in the L2 cache
 /// together. That is not enough for short sequences, whose own rows flush the
 /// cache; so several multiprocessors must also work on one head at a time.
-/// Without a mask all work tiles cost the same, and groups of one head will do.
+/// Without a mask all work tiles cost the same, and groups of one head will do,
+/// unless they are ordered: then the blocks of a head would start together, and
+/// wait for each other.
 void BlockScheduler::divideIntoL2Groups() {
-  constexpr int64_t sharers = 4;
+  constexpr int64_t sharers = 4, sharersOfSums = 16;
+  bool hasEqualTiles = isOrdered() && problem.mask.empty();
   Value one = b.i64(1);
   l2GroupHeads = one;
   int64_t cacheBytes = tile::Chip::of(problem.op).cacheBytes *
@@ -139,12 +142,18 @@ void BlockScheduler::divideIntoL2Groups() {
                     : sharingHeads ? sharingHeads
                                    : b.max(group, one);
     if (dies == 1 && !problem.sequences.isPacked(grid.rows) &&
-        (!ownsQueries || tiles.schedule.persistent == 1))
-      l2GroupHeads =
-          b.max(l2GroupHeads,
-                b.ceilDiv(b.mul(tile::ProcessorsOp::create(b),
-                                b.i64(2 * tiles.schedule.resident.value_or(1))),
-                          b.mul(b.max(blocks, one), sharing)));
+        (!ownsQueries || tiles.schedule.persistent == 1)) {
+      Value processors = tile::ProcessorsOp::create(b);
+      Value twoWaves = b.ceilDiv(
+          b.mul(processors, b.i64(2 * tiles.schedule.resident.value_or(1))),
+          b.mul(b.max(blocks, one), sharing));
+      // Sums of dQ that outgrow the cache must be shared as they pass through.
+      if (hasEqualTiles)
+        twoWaves =
+            b.min(twoWaves,
+                  b.apply<arith::DivSIOp>(processors, b.i64(sharersOfSums)));
+      l2GroupHeads = b.max(l2GroupHeads, twoWaves);
+    }
     l2GroupHeads = b.mul(l2GroupHeads, sharing);
   }
   l2Groups = b.max(b.ceilDiv(allHeads, l2GroupHeads), one);
@@ -157,7 +166,8 @@ void BlockScheduler::divideIntoL2Groups() {
       b.atMost(b.mul(allHeads, b.i64(2)), b.mul(l2GroupHeads, b.i64(3)));
   Value isShort = b.atMost(b.mul(b.mul(allHeads, blocks), b.i64(dies)),
                            b.mul(tile::ProcessorsOp::create(b), b.i64(4)));
-  l2Groups = b.select(isSmall, one, b.select(isShort, one, l2Groups));
+  if (!hasEqualTiles)
+    l2Groups = b.select(isSmall, one, b.select(isShort, one, l2Groups));
   l2GroupHeads = b.ceilDiv(allHeads, l2Groups);
   // The first group is the incomplete one, since the last needs enough work
   // tiles to balance the end of the launch.

@@ -4,6 +4,9 @@
 #include "lowering/select/RowThreads.h"
 #include "lowering/select/Sharing.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
 using namespace mlir;
 using namespace tilefuse;
 using namespace tilefuse::fusion;
@@ -27,6 +30,13 @@ static bool hasMaximum(const Group &group) {
     return node->value.getDefiningOp<fuse::ReduceOp>().getKind() ==
            fuse::ReduceKind::Max;
   });
+}
+
+static bool isLongOp(const Node &node) {
+  Operation *op = node.value.getDefiningOp();
+  return node.getElementBytes() > 4 ||
+         (op && (isa<math::MathDialect>(op->getDialect()) ||
+                 isa<arith::DivFOp, arith::RemFOp>(op)));
 }
 
 static RowWork describeWork(const Group &group, const Columns &columns) {
@@ -74,8 +84,10 @@ static RowWork describeWork(const Group &group, const Columns &columns) {
   bool hasAccess = false;
   for (const Node *node : group.getNodes()) {
     work.reductions = std::max(work.reductions, node->height);
-    work.ops +=
-        node->kind == Node::Kind::Compute && columns.variesByColumn(*node);
+    if (node->kind == Node::Kind::Compute && columns.variesByColumn(*node)) {
+      ++work.ops;
+      work.hasLongOps |= isLongOp(*node);
+    }
     if (!node->isAccess() || !columns.variesByColumn(*node) ||
         !node->variesOver(columns.rows))
       continue;

@@ -187,6 +187,26 @@ static int64_t choosePrefetch(const RowThreads &row, int64_t rows,
   return std::clamp<int64_t>(mostPrefetchedBytes * 3 / 4 / bytes, 1, 4);
 }
 
+/// To save registers, ptxas may hold some loads back until others have arrived.
+/// Given a budget, it issues them together. That speeds up short rows with many
+/// loads, as in rotary embedding, but more arithmetic would spill.
+static Schedule::Field chooseResident(const RowSchedule &chosen,
+                                      const RowWork &work, const Chip &chip) {
+  constexpr int64_t registers = 64, mostOps = 20;
+  const Schedule &schedule = chosen.schedule;
+  bool hasManyLoads = work.widestBytes == 2 && work.stores == 1 &&
+                      work.loadedBytes >= 6 && work.loadedBytes <= 8;
+  bool isLight = work.ops <= mostOps && !work.hasLongOps &&
+                 work.reductions <= 1 && work.columns.size() == 1 &&
+                 schedule.vector == 8 && chosen.threadElements <= usualShare;
+  bool hasShortRows = schedule.rowThreads < chip.waveSize &&
+                      schedule.warps == usualThreads / chip.waveSize;
+  if (!chip.hasTma || !hasManyLoads || !isLight || !hasShortRows ||
+      schedule.persistent == 1)
+    return std::nullopt;
+  return chip.registers / registers / usualThreads;
+}
+
 static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
                                    Schedule overrides) {
   RowThreads row = chooseRowThreads(work, chip, overrides);
@@ -228,6 +248,8 @@ static RowSchedule scheduleForRows(const RowWork &work, const Chip &chip,
                      .cluster = row.cluster,
                      .resident = overrides.resident,
                      .persistent = overrides.persistent};
+  if (!overrides.resident)
+    chosen.schedule.resident = chooseResident(chosen, work, chip);
   if (int64_t prefetch =
           overrides.prefetch.value_or(choosePrefetch(row, rows, work));
       prefetch && chip.hasTma && !work.isBlocked)

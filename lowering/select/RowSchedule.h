@@ -35,6 +35,8 @@ struct RowWork {
   int64_t stores = 0, storedBytes = 0;
   /// The ops that it computes for each element.
   int64_t ops = 0;
+  /// Whether one of them takes many instructions, as a sine or any in f64 does.
+  bool hasLongOps = false;
   /// The longest chain of reductions, each of which needs the one before.
   unsigned reductions = 0;
   /// The sum of the elements of the partial sums that it accumulates. If

@@ -190,8 +190,14 @@ static SummingThreads fillMultiprocessor(const RowThreads &row,
         overrides.resident.value_or(sideBySide % (3 * fewest) == 0 ? 3 : 2);
     across = sideBySide / resident;
   } else if (resident == 4 && row.cluster == 1 && !overrides.resident) {
-    across = sideBySide == 4 ? 2 : 1;
-    resident = sideBySide == 4 ? 2 : 3;
+    // Where three rows have too few bytes, a fourth is worth tight registers.
+    constexpr int64_t tooFewBytes = 20 << 10;
+    bool takesFour =
+        sideBySide == 4 ||
+        (chip.hasTma && row.threads == usualThreads / 2 &&
+         3 * product_of(row.part) * work.loadedBytes < tooFewBytes);
+    across = takesFour ? 2 : 1;
+    resident = takesFour ? 2 : 3;
   }
   resident = overrides.resident.value_or(resident);
   if (overrides.warps)
@@ -215,8 +221,11 @@ static double rate(const SummingThreads &sums, const RowWork &work,
                    const Chip &chip) {
   int64_t enough = chip.hasTma ? enoughCachedBytes : enoughBytes;
   int64_t bytes = countBytesInFlight(sums, work);
-  // On few rows, only a power of two can share a kernel with the sums.
-  double apart = isPowerOf2_64(sums.row.threads) ? 0 : 0.01;
+  // On few rows, only a power of two can share a kernel with the sums. But the
+  // largest workgroups are bound by arithmetic, even by that on padding.
+  bool isBusy = sums.row.cluster > 1 && sums.row.cluster < chip.maxCluster &&
+                !hasOneSum(work) && sums.row.threads > 3 * usualThreads / 2;
+  double apart = isPowerOf2_64(sums.row.threads) || isBusy ? 0 : 0.01;
   // With little to compute and enough under way, one of a cluster keeps up.
   bool idles = sums.resident == 1 && (sums.row.cluster == 1 ||
                                       !hasOneSum(work) || bytes < enoughBytes);

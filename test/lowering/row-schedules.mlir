@@ -19,6 +19,25 @@ func.func @narrow(%x: tensor<?x128xbf16>) -> tensor<?x128xbf16> {
   return %y : tensor<?x128xbf16>
 }
 
+// A budget of registers makes ptxas issue many loads together, but a sine would spill.
+// ALL-LABEL: func @many_loads
+// HOPPER: row_threads = 8, cluster = 1, resident = 4>
+// AMD: row_threads = 8, cluster = 1>
+func.func @many_loads(%a: tensor<?x128xbf16>, %b: tensor<?x128xbf16>, %c: tensor<?x128xbf16>) -> tensor<?x128xbf16> {
+  %product = arith.mulf %a, %b : tensor<?x128xbf16>
+  %y = arith.addf %product, %c : tensor<?x128xbf16>
+  return %y : tensor<?x128xbf16>
+}
+
+// ALL-LABEL: func @many_loads_and_a_sine
+// GPU: row_threads = 8, cluster = 1>
+func.func @many_loads_and_a_sine(%a: tensor<?x128xbf16>, %b: tensor<?x128xbf16>, %c: tensor<?x128xbf16>) -> tensor<?x128xbf16> {
+  %product = arith.mulf %a, %b : tensor<?x128xbf16>
+  %sine = math.sin %c : tensor<?x128xbf16>
+  %y = arith.addf %product, %sine : tensor<?x128xbf16>
+  return %y : tensor<?x128xbf16>
+}
+
 // Pairs make up rows, and a CPU's vectors run across them.
 // ALL-LABEL: func @pairs
 // GPU: tile.store {{.*}} : tensor<{{[0-9]+}}x64x2xf32>

@@ -122,3 +122,9 @@ def liger_swiglu() -> Contender:
     """Its backward pass writes the gradients over the inputs."""
     swiglu: Contender = import_module("liger_kernel.functional").swiglu
     return swiglu
+
+
+def liger_rotary() -> Contender:
+    """Both of its passes work in place."""
+    rotary: Contender = import_module("liger_kernel.transformers.rope").liger_rotary_pos_emb
+    return rotary

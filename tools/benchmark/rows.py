@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from . import optional
-from .case import Case, Contender, Inputs, compile_afresh, largest_error
+from .case import Case, Contender, Inputs, as_tuple, compile_afresh, largest_error
 
 _HOST_ROWS = 4
 
@@ -34,6 +34,14 @@ def _group_norm_and_silu(x: Tensor) -> Tensor:
     return functional.silu(functional.group_norm(x, 32))
 
 
+def _rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    def turn(heads: Tensor) -> Tensor:
+        first, second = heads.chunk(2, -1)
+        return heads * cos[:, None] + torch.cat([-second, first], -1) * sin[:, None]
+
+    return turn(q), turn(k)
+
+
 SHAPES: list[tuple[Callable[..., Tensor], tuple[int, ...]]] = [
     (_swiglu, (8192, 14336)),
     (_swiglu_of_halves, (8192, 11264)),
@@ -42,7 +50,8 @@ SHAPES: list[tuple[Callable[..., Tensor], tuple[int, ...]]] = [
     (_cross_entropy, (2048, 128256)),
     (_group_norm_and_silu, (16, 320, 64, 64)),
 ]
-HAND_WRITTEN: dict[Callable[..., Tensor], str] = {
+HAND_WRITTEN: dict[Contender, str] = {
+    _rotary: optional.LIGER,
     _swiglu: optional.LIGER,
     _softmax: optional.QUACK,
     _cross_entropy: optional.QUACK,
@@ -51,7 +60,7 @@ HAND_WRITTEN: dict[Callable[..., Tensor], str] = {
 
 @dataclass(frozen=True)
 class Rows(Case):
-    formula: Callable[..., Tensor]
+    formula: Contender
     shape: tuple[int, ...]
 
     @property
@@ -80,7 +89,7 @@ class Rows(Case):
         if self.formula is _cross_entropy:
             inputs.append(torch.randint(self.shape[1], self.shape[:1], device=self.device))
         if self.backward:
-            inputs.append(torch.randn_like(self.formula(*inputs)))
+            inputs.append(torch.randn_like(*as_tuple(self.formula(*inputs))))
         return tuple(inputs)
 
     def peer(self, name: str) -> Contender:
@@ -105,7 +114,37 @@ class Rows(Case):
         return largest_error(results, self.bind(self.formula, wide)())
 
 
+@dataclass(frozen=True)
+class Rotary(Rows):
+    """The shape is batch, query heads, key heads, length and dimension."""
+
+    @property
+    def differentiated(self) -> int:
+        return 2
+
+    @property
+    def result_count(self) -> int:
+        return 2
+
+    def draw(self) -> Inputs:
+        batch, *heads, length, dim = self.shape
+
+        def draw_heads() -> list[Tensor]:
+            return [self.normal(batch, length, count, dim).transpose(1, 2) for count in heads]
+
+        tables = [self.normal(1, length, dim // 2).repeat(1, 1, 2) for _ in range(2)]
+        return (*draw_heads(), *tables, *(draw_heads() if self.backward else ()))
+
+    def peer(self, name: str) -> Contender:
+        return optional.liger_rotary() if name == optional.LIGER else super().peer(name)
+
+    def _overwrites_inputs(self, name: str) -> bool:
+        return name == optional.LIGER
+
+
 def row_cases(device: str, backward: bool) -> Iterator[Case]:
     for formula, (rows, *rest) in SHAPES:
         shape = (_HOST_ROWS if device == "cpu" else rows, *rest)
         yield Rows("rows", device, torch.bfloat16, backward, formula, shape)
+    shape = (4, 32, 8, _HOST_ROWS if device == "cpu" else 4096, 128)
+    yield Rotary("rows", device, torch.bfloat16, backward, _rotary, shape)

@@ -58,6 +58,6 @@ Command tilefuse::driver::getFlagsCommand() {
                      "Link the launcher, which runs only bundles."},
                     {"--cmake", "",
                      "Print CMake's flag for find_package(tilefuse) instead."}},
-          .examples = {"cc main.c $(tilefuse flags) -o main"},
+          .examples = {"# as in: cc main.c $(tilefuse flags) -o main"},
           .run = printFlags};
 }

@@ -35,7 +35,7 @@ Value tilefuse::repaysFiveMatmuls(TileBuilder &b,
                         b.extent(problem.key.view, LengthAxis));
   // The more a softmax weighs beside the matmuls, the more it saves to do one.
   bool isPlain = problem.score.empty() && problem.weight.empty();
-  Value shortest = b.i64(isNarrow || !isPlain ? 512 : 1280);
+  Value isLong = b.atMost(b.i64(isNarrow || !isPlain ? 512 : 1280), shorter);
   // Under a mask, the long work tiles of a large GQA group start far apart, so
   // dQ's sums leave the L2 cache between them.
   if (isPlain && !problem.mask.empty()) {
@@ -44,9 +44,10 @@ Value tilefuse::repaysFiveMatmuls(TileBuilder &b,
         b.mul(b.extent(problem.query.view, HeadAxis),
               b.i64(problem.key.dimension())),
         b.mul(b.extent(problem.key.view, HeadAxis), b.i64(widestGroup)));
-    shortest = b.select(fits, shortest, b.i64(shortestForWider));
+    isLong = b.both(isLong,
+                    b.either(fits, b.atMost(b.i64(shortestForWider), shorter)));
   }
-  return b.both(fillsChip, b.atMost(shortest, shorter));
+  return b.both(fillsChip, isLong);
 }
 
 Value tilefuse::estimateLoop(TileBuilder &b, const AttentionProblem &problem,

@@ -3,8 +3,8 @@
 // RUN:   | FileCheck %s --implicit-check-not=fuse.concat
 // RUN: tilefuse run %s --grad --check --shape qkv=2x70x512
 
-// The terms of each row, two main loops for seven matmuls, and three kernels for five.
-// CHECK: packed_backward for sm_90a: 6 kernels
+// The terms of each row, two main loops for seven matmuls, their twins, and three kernels for five.
+// CHECK: packed_backward for sm_90a: 8 kernels
 !all = tensor<2x8x?x64xf16>
 !queries = tensor<2x4x?x64xf16>
 !keys = tensor<2x2x?x64xf16>

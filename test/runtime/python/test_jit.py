@@ -14,6 +14,7 @@ import reference
 import tilefuse
 import torch
 from reference import assert_same, compiles_nothing, draw
+from tilefuse.frontend.trace import family
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -99,6 +100,14 @@ def test_group_norm_compiles_its_rows_in_but_not_the_batch(device):
     with compiles_nothing():
         check(norm, *draw((7, 4, 5, 8), (4,), device=device))
     check(norm, *draw((3, 6, 3, 8), (6,), device=device))
+
+
+def test_group_norm_over_many_lengths_stops_compiling(device):
+    norm = tilefuse.jit(lambda x, weight, bias: F.group_norm(x.mT, 2, weight, bias))
+    for length in range(5, 5 + family._MOST_SPECIAL_CASES + 1):
+        check(norm, *draw((3, length, 6), (6,), (6,), device=device))
+    with compiles_nothing():
+        check(norm, *draw((4, 51, 6), (6,), (6,), device=device))
 
 
 def test_numbers_become_arguments_once_they_change(device):

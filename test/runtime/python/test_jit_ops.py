@@ -78,7 +78,6 @@ def norms(x, y):
     return (
         F.layer_norm(x, (6,), weight, bias, 1e-3) + F.layer_norm(x, x.shape[-1:]),
         F.rms_norm(x, (6,), weight) + torch.rms_norm(x, [6], eps=0.1),
-        F.group_norm(x.mT, 2, weight, bias),
     )
 
 

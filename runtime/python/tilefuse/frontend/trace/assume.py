@@ -68,7 +68,8 @@ class Tracer:
     ) -> tuple[Trace, Translation]:
         trace = Trace(body, examples)
         if self._fixes_widths:
-            trace.fix(_find_widths(trace) | _find_group_sizes(trace))
+            groups = _find_group_sizes(trace) if self._may_specialize else set()
+            trace.fix(_find_widths(trace) | groups)
         translation = self._translate(trace, examples, {})
         for position, passing in translation.arguments:
             if passing is Passing.AS_LENGTH and trace.values[trace.inputs[position]] < 0:

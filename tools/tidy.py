@@ -1,7 +1,8 @@
 """Runs clang-tidy on the given sources, with the commands in build/.
 
 Most of a run goes into loading MLIR's headers, so the sources of a folder are checked as one unit.
-If that fails, perhaps only because their private names clash, each is checked alone.
+If that fails, perhaps only because private names clash, the sources with errors are checked alone,
+and the others as a unit again.
 """
 
 import itertools
@@ -18,6 +19,7 @@ _NAMESPACES = re.compile(r"^using namespace (?!tilefuse;)(.*);", re.MULTILINE)
 # These checks look at a unit's main file alone.
 _MAIN_FILE_CHECKS = "--checks=-*,misc-unused-using-decls,misc-unused-alias-decls"
 _MAIN_FILE_SUBJECTS = re.compile(r"^\s*(using \w+::|namespace \w+ =)", re.MULTILINE)
+_ERROR_PLACES = re.compile(r"^(.*?):\d+:\d+: error: ", re.MULTILINE)
 
 
 def _tidy(main: Path, *flags: str) -> str:
@@ -30,12 +32,17 @@ def _tidy(main: Path, *flags: str) -> str:
 def _check(sources: list[Path]) -> str:
     *included, main = sources
     flags = [f"--extra-arg={it}" for source in included for it in ("-Xclang", f"-include{source}")]
-    if included and not _tidy(main, *flags):
+    findings = _tidy(main, *flags)
+    if not findings:
         subjects = [it for it in included if _MAIN_FILE_SUBJECTS.search(it.read_text())]
         return "".join(_tidy(source, _MAIN_FILE_CHECKS) for source in subjects)
-    if included:
-        print(f"checking the files beside {main} one by one", flush=True)
-    return "".join(map(_tidy, sources))
+    if not included:
+        return findings
+    blamed = _ERROR_PLACES.findall(findings)
+    alone = [it for it in sources if str(it) in blamed] or sources
+    print("checking one by one:", *alone, flush=True)
+    others = [it for it in sources if it not in alone]
+    return "".join(map(_tidy, alone)) + (_check(others) if others else "")
 
 
 def _group(sources: list[Path]) -> list[list[Path]]:

@@ -20,8 +20,9 @@ CLEAN = "static int zero() { return 0; }\n"
         (CLEAN, None),
         ("int *none() { return 0; }\n", "modernize-use-nullptr"),
         ("namespace a {\nint one();\n}\nusing a::one;\n", "misc-unused-using-decls"),
+        (CLEAN + "namespace a {\nint one();\n}\nusing a::one;\n", "misc-unused-using-decls"),
     ],
-    ids=["clean", "clash", "any file", "main file"],
+    ids=["clean", "clash", "any file", "main file", "beside a clash"],
 )
 def test_findings(tmp_path, first, finding):
     shutil.copy(ROOT / ".clang-tidy", tmp_path)

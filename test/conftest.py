@@ -1,5 +1,7 @@
 """Options, and a scratch folder that all processes of one pytest run share."""
 
+import atexit
+import gc
 import hashlib
 import os
 import shutil
@@ -11,8 +13,13 @@ from pathlib import Path
 import pytest
 
 SCRATCH_VARIABLE = "TILEFUSE_TEST_SCRATCH"
-# PyTorch's idle threads would spin on cores that other workers need.
+# PyTorch's and NumPy's idle threads would spin on cores that other workers need.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# In each process, Inductor would try every instruction set with a program that imports PyTorch.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+# AOTInductor's wrapper takes far longer to optimise than to run.
+os.environ.setdefault("AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL", "O0")
 # Only if it is there from the start does the library read it on every call.
 os.environ.setdefault("TILEFUSE_SIMULATE", "")
 
@@ -40,6 +47,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Imports, cases and traces are millions of objects, which each full collection walks.
+    gc.set_threshold(50_000)
     if not hasattr(config, "workerinput"):
         folder = os.environ[SCRATCH_VARIABLE] = tempfile.mkdtemp(prefix="tilefuse-test-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
@@ -74,6 +83,18 @@ def pytest_collection_modifyitems(config, items):
     runs = {item: is_wanted(item) and is_sampled(item) for item in items}
     config.hook.pytest_deselected(items=[item for item in items if not runs[item]])
     items[:] = filter(runs.get, items)
+
+
+def pytest_runtest_logfinish():
+    """So that a test's garbage does not hold a GPU's memory for long."""
+    gc.collect(1)
+
+
+def pytest_sessionfinish():
+    """pytest would collect everything several times more on its way out."""
+    gc.collect()
+    gc.freeze()
+    atexit.register(gc.unfreeze)
 
 
 @pytest.fixture(autouse=True)

@@ -77,7 +77,8 @@ def attention(
     visible = torch.tensor(True) if mask is None else mask(at)
     visible = visible.expand(*q.shape[:3], k.shape[2])
     if mask:
-        k, v = (tensor.where(visible.any(2)[..., None], 0) for tensor in (k, v))
+        is_seen = visible.any(2)[..., None]
+        k, v = (tensor.where(is_seen, 0) for tensor in (k, v))
     scores = (widen(q) @ widen(k).mT * scale).to(score_type)
     if score:
         scores = score(widen(scores), at).to(score_type)

@@ -25,6 +25,18 @@ def run(*arguments):
     )
 
 
+def run_briefly(*options):
+    """Each turn is a single pass, with no pause before it."""
+    script = """
+import sys
+from tools.benchmark import __main__, timing
+
+timing.HOST_TURN_SECONDS = timing.HOST_PAUSE_SECONDS = 0
+sys.exit(__main__.main())
+"""
+    return run("-c", script, *options)
+
+
 def test_reports_ratios_and_survives_a_wrong_schedule(tmp_path):
     report = tmp_path / "report.json"
     options = ["--suite", "host-norms", "host-attention", "--turns", "1", "--json", report]
@@ -53,7 +65,7 @@ def test_each_kind_of_case_passes_its_check(tmp_path):
     chosen += "|rows|fp8-attention|model-attention|windows.*x49x"
     report = tmp_path / "report.json"
     options = ["--suite", *suites, "--case", chosen, "--turns", "1", "--json", report]
-    process = run("-m", "tools.benchmark", *options)
+    process = run_briefly(*options)
     assert process.returncode == 0, process.stdout + process.stderr
     assert "failed" not in process.stdout
     assert {case["suite"] for case in json.loads(report.read_text())["cases"]} == set(suites)
@@ -90,7 +102,7 @@ def test_drawn_suites_pass_their_checks_and_name_the_worst(tmp_path):
     report = tmp_path / "report.json"
     suites = ["host-drawn-norms", "host-drawn-attention", "host-drawn-attention-backward"]
     options = ["--suite", *suites, "--seed", "5", "--turns", "1", "--json", report]
-    process = run("-m", "tools.benchmark", *options)
+    process = run_briefly(*options)
     assert process.returncode == 0, process.stdout + process.stderr
     assert "failed" not in process.stdout
     assert "in groups of" in process.stdout

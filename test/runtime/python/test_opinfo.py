@@ -31,7 +31,10 @@ COARSER = {"nn.functional.hardsigmoid": torch.float32}
 def load_ops():
     with warnings.catch_warnings(), torch.random.fork_rng([]):
         warnings.simplefilter("ignore")
+        from torch.testing._internal import common_utils
         from torch.testing._internal.common_methods_invocations import op_db
+    # Each list of samples would search the stack's sources for a unittest case, and find none.
+    common_utils.extract_test_fn = lambda: None
     # That import forbids the rest of the process to set the flags of cuDNN.
     vars(torch.backends.m)["__allow_nonbracketed_mutation_flag"] = True
     return {op.full_name: op for op in op_db if not any(it in op.name for it in LEFT_OUT)}

@@ -57,10 +57,14 @@ CHIPS = [
     Chip("sm_100", 32, 255, 512, 232448, "mma.sync.aligned.m16n8k16"),
     Chip("sm_120", 32, 255, 512, 101376, "mma.sync.aligned.m16n8k16"),
 ]
-# Without --long, each case is read on one chip of each family, and on one more in turn. The rest
-# get the code of one of these, with other limits.
-FIRST_CHIPS = ["gfx942", "gfx1100", "sm_80"]
-LATER_CHIPS = ["gfx90a", "gfx950", "gfx1201", "sm_89"]
+# Without --long, the cases take these in turn, which have one chip of each family. The rest get the
+# code of one of these, with other limits.
+USUAL_CHIPS = [
+    ("gfx90a", "gfx1100", "sm_80"),
+    ("gfx950", "gfx1100", "sm_80"),
+    ("gfx942", "gfx1201", "sm_80"),
+    ("gfx942", "gfx1100", "sm_89"),
+]
 WIDE_LOAD = re.compile(
     r"(global|buffer)_load_(lds_)?(dwordx4|b128)|ld\.global\.v4\.u32|cp\.async\.cg.*, 16"
 )
@@ -241,7 +245,7 @@ def test_sparse_attention_fits_the_chip(chip, tmp_path):
 
 def list_cases_on_chips():
     for number, case in enumerate(CASES):
-        usual = (*FIRST_CHIPS, LATER_CHIPS[number % len(LATER_CHIPS)])
+        usual = USUAL_CHIPS[number % len(USUAL_CHIPS)]
         for chip in CHIPS:
             name = f"{case.title.replace(' ', '-')}-{chip.name}"
             marks = [pytest.mark.long] * (chip.name not in usual)

@@ -14,7 +14,7 @@ import torch
 from buffers import Guarded
 from gradients import check_gradients
 from harness import HangError, check, wait
-from simulation import ALWAYS, SAMPLING, WITH_TWINS, is_sampled
+from simulation import ALWAYS, SAMPLING, TWIN_SAMPLING, WITH_TWINS, is_sampled
 
 # Without --long, one in this many cases runs on each of the host's lesser instruction sets.
 INSTRUCTION_SET_SAMPLING = 16
@@ -27,6 +27,8 @@ GPU = pytest.param(
 )
 
 
+# Samples and seeds go by a case's name, whose order would otherwise depend on pytest's arguments.
+@pytest.hookimpl(tryfirst=True)
 def pytest_generate_tests(metafunc):
     option = metafunc.config.getoption
     # Most cases are simulated ones, and every worker would spend seconds on collecting them.
@@ -101,12 +103,13 @@ def pytest_collection_modifyitems(config, items):
         given = item.callspec.params if hasattr(item, "callspec") else {}
         is_twin = given.get("way") is check_gradients and item.originalname != "test_example"
         target = given.get("simulator") or given.get("device")
+        is_rare_twin = is_twin and item.originalname not in ALWAYS | WITH_TWINS
         if target == "cpu":
-            is_rare = is_twin and item.originalname not in ALWAYS | WITH_TWINS
-            is_long = is_rare and zlib.crc32(item.name.encode()) % 4
+            is_long = is_rare_twin and zlib.crc32(item.name.encode()) % 4
         elif target in instruction_sets.OTHERS:
             is_rare = item.originalname != "test_example"
-            is_long = is_rare and zlib.crc32(item.name.encode()) % INSTRUCTION_SET_SAMPLING
+            period = INSTRUCTION_SET_SAMPLING * (TWIN_SAMPLING if is_rare_twin else 1)
+            is_long = is_rare and zlib.crc32(item.name.encode()) % period
         else:
             is_sampling = target in SAMPLING and not config.getoption("--simulate")
             is_long = is_sampling and not is_sampled(item, target, is_twin)

@@ -379,9 +379,16 @@ def test_flex_attention(blocks, device):
     assert compiled.fused() == {"attention": 1}, compiled.reasons()
 
 
-@pytest.mark.parametrize("is_training", [False, True])
-@pytest.mark.parametrize("masks", ["none", "padding", "both"])
-@pytest.mark.parametrize("kind", ["attention", "pre-norm", "post-norm"])
+@pytest.mark.parametrize(
+    ("kind", "masks", "is_training"),
+    [
+        # Half of the cases have every pair of values.
+        pytest.param(kind, masks, bool(mode), marks=[pytest.mark.long] * ((i + j + mode) % 2))
+        for i, kind in enumerate(["attention", "pre-norm", "post-norm"])
+        for j, masks in enumerate(["none", "padding", "both"])
+        for mode in range(2)
+    ],
+)
 def test_pytorchs_own_layers(kind, masks, is_training):
     if kind == "attention":
         layer = torch.nn.MultiheadAttention(32, H, batch_first=True)

@@ -152,7 +152,8 @@ class Attention(GraphCase):
             lambda s, batch, head, query, key: score(captured, s, head, query, key)
         )
         compiled = compile_afresh(flex_attention)
-        return lambda q, k, v, *_: compiled(q, k, v, score_mod=score_mod, block_mask=blocks)
+        options = {"score_mod": score_mod, "block_mask": blocks, "enable_gqa": self.group > 1}
+        return lambda q, k, v, *_: compiled(q, k, v, **options)
 
     def formula(self, q: Tensor, k: Tensor, v: Tensor, head: Tensor, query: Tensor) -> Tensor:
         """In float32, for the heads and queries with these indices."""

@@ -35,8 +35,9 @@ def Fuse_KernelOp : Fuse_InternalOp<"kernel", [
     | `inner` | The axes that the first output lacks |
     | `at` | For each dimension of each output, the axes that run through it, outermost first. For a scatter or a partial sum, that is of its first operand. |
 
-    A reduction's `fuse.axes` are those that it runs over. `longest_row`
-    bounds the rows of a kernel that has a `fuse.partial_sum`.
+    A reduction's `fuse.axes` has a pair for each use: the axes that its result
+    varies over there, and those that it then runs over. `longest_row` bounds
+    the rows of a kernel that has a `fuse.partial_sum`.
 
     Any other kernel holds one attention, or its gradient.
 

@@ -1,5 +1,7 @@
 #include "lowering/fusion/Domain.h"
 
+#include "llvm/ADT/SetOperations.h"
+
 using namespace mlir;
 using namespace tilefuse;
 using namespace tilefuse::fusion;
@@ -174,12 +176,6 @@ bool Domain::tryClaim(const Atoms &kept, ArrayRef<const Atom *> axes) {
   return false;
 }
 
-static void note(AxisList &list, ArrayRef<const Atom *> axes) {
-  for (const Atom *axis : axes)
-    if (!llvm::is_contained(list, axis))
-      list.push_back(axis);
-}
-
 /// Whether several points of the domain may share one value of the position.
 static bool mayRepeat(const Position &position) {
   return llvm::any_of(position, [](const Index &index) {
@@ -195,33 +191,36 @@ std::optional<Position> Domain::claim(Operation *reduction,
                                       const Position &position,
                                       ArrayRef<Size> extents,
                                       std::optional<Split> &wish) {
+  Atoms kept = getAxes(position);
+  auto note = [&](ArrayRef<const Atom *> axes) {
+    Claim made = {AxisList(kept.getArrayRef()), AxisList(axes)};
+    if (auto &all = claims.byReduction[reduction];
+        !llvm::is_contained(all, made))
+      all.push_back(std::move(made));
+  };
   auto indicesOver = [&](ArrayRef<const Atom *> axes) {
-    note(claims.byReduction[reduction], axes);
+    note(axes);
     return space->reshape(getPosition(axes), getExtents(axes), extents, wish);
   };
   if (Size::product(extents) == 1)
     return Position(extents.size());
 
-  Atoms kept = getAxes(position);
-  Atoms taken = kept;
-  if (auto axes = settled.find(reduction); axes != settled.end()) {
-    if (Size::product(getExtents(axes->second)) == Size::product(extents) &&
-        tryClaim(kept, axes->second))
-      return indicesOver(axes->second);
-    for (const Atom *axis :
-         llvm::concat<const Atom *const>(nests.front(), added))
-      if (!llvm::is_contained(axes->second, axis))
-        taken.insert(axis);
+  if (auto all = settled.find(reduction); all != settled.end()) {
+    for (const Claim &earlier : all->second)
+      if (earlier.kept.size() == kept.size() &&
+          llvm::set_is_subset(earlier.kept, kept) &&
+          tryClaim(kept, earlier.reduced))
+        return indicesOver(earlier.reduced);
+    return std::nullopt;
   }
   auto own = addedFor.find(reduction);
   if (own != addedFor.end() && tryClaim(kept, own->second))
     return indicesOver(own->second);
   for (size_t nest = 0; nest < nests.size(); ++nest)
-    if (std::optional<AxisList> axes = match(nest, taken, extents);
+    if (std::optional<AxisList> axes = match(nest, kept, extents);
         axes && tryClaim(kept, *axes))
       return indicesOver(*axes);
-  if (own != addedFor.end() || settled.contains(reduction) ||
-      mayRepeat(position))
+  if (own != addedFor.end() || mayRepeat(position))
     return std::nullopt;
 
   Domain grown = *this;
@@ -237,7 +236,7 @@ std::optional<Position> Domain::claim(Operation *reduction,
   if (!grown.tryClaim(kept, axes))
     return std::nullopt;
   *this = std::move(grown);
-  note(claims.byReduction[reduction], axes);
+  note(axes);
   return indices;
 }
 

@@ -23,7 +23,13 @@ using AxisList = llvm::SmallVector<const Atom *, 4>;
 
 class Domain {
 public:
-  using ReductionAxes = llvm::DenseMap<mlir::Operation *, AxisList>;
+  /// Where its result varies over `kept`, a reduction runs over `reduced`.
+  struct Claim {
+    AxisList kept, reduced;
+    bool operator==(const Claim &) const = default;
+  };
+  using ReductionAxes =
+      llvm::DenseMap<mlir::Operation *, llvm::SmallVector<Claim, 1>>;
 
   Domain(IndexSpace &space, const Position &firstOutput);
   /// From what getNests, getAdded and getClaimed gave.
@@ -65,7 +71,7 @@ public:
   /// The axes that work tiles divide.
   AxisList getParallelAxes() const;
   const Atoms &getAdded() const { return added; }
-  /// The axes that each reduction runs over, at any of its positions.
+  /// Each reduction's claims, for all the positions at which it is needed.
   const ReductionAxes &getClaimed() const { return claims.byReduction; }
 
 private:
@@ -91,7 +97,7 @@ private:
   /// Axes that the first output lacks. They are always inner.
   Atoms added;
   /// The axes that were added for a reduction, so that it finds them again.
-  ReductionAxes addedFor;
+  llvm::DenseMap<mlir::Operation *, AxisList> addedFor;
   /// In a restored domain, the only axes that a reduction may claim. It would
   /// otherwise see those that were added for later ones.
   ReductionAxes settled;

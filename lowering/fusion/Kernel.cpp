@@ -36,8 +36,14 @@ LogicalResult Kernel::readGroup() {
   llvm::append_range(nests, llvm::map_range(*op.getNests(), pick));
   Domain::ReductionAxes claimed;
   for (Operation &inner : *op.getBody())
-    if (Attribute own = inner.getAttr(fuse::KernelOp::reductionAxesName))
-      claimed[&inner] = pick(own);
+    if (auto own =
+            inner.getAttrOfType<ArrayAttr>(fuse::KernelOp::reductionAxesName))
+      for (Attribute entry : own) {
+        auto pair = dyn_cast<ArrayAttr>(entry);
+        if (!pair || pair.size() != 2)
+          return inner.emitOpError("needs pairs of kept and reduced axes");
+        claimed[&inner].push_back({pick(pair[0]), pick(pair[1])});
+      }
 
   group = Group::restore(
       Domain(maps.space, std::move(nests),

@@ -177,7 +177,11 @@ static void describeDomain(fuse::KernelOp kernel, const Group &group,
   }));
   for (const auto &[reduction, own] : domain.getClaimed())
     if (Operation *copy = inner.copies.lookupOrNull(reduction))
-      copy->setAttr(fuse::KernelOp::reductionAxesName, number(own));
+      copy->setAttr(fuse::KernelOp::reductionAxesName,
+                    list(own, [&](const Domain::Claim &claim) {
+                      return builder.getArrayAttr(
+                          {number(claim.kept), number(claim.reduced)});
+                    }));
 }
 
 void Outliner::add(const Group &group) {

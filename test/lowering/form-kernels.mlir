@@ -32,7 +32,7 @@ func.func @reshape_splits_an_axis(%x: !rows) -> !rows {
 
 // CHECK-LABEL: func @reduction_adds_an_axis
 // CHECK{LITERAL}: axes #fuse.shape<floordiv(arg0[0] + 1, 2), 256> nests [[0, 1]] inner [1] at [[[0]]]
-// CHECK: fuse.reduce max {{.*}} {fuse.axes = [1]}
+// CHECK: fuse.reduce max {{.*}} {fuse.axes = {{\[\[\[}}0], [1]]]}
 func.func @reduction_adds_an_axis(%x: !rows) -> tensor<?xf32> {
   %even = fuse.slice %x[::2, :] : !rows -> !rows
   %y = fuse.reduce max %even over [1] : !rows -> tensor<?xf32>
@@ -84,8 +84,8 @@ func.func @update_needs_a_copy(%x: tensor<8x8xf32> {fuse.name = "x"})
 // has its extent too.
 // CHECK-LABEL: func @reduction_of_reductions
 // CHECK: axes #fuse.shape<32, 4, 4>
-// CHECK: fuse.reduce max {{.*}} {fuse.axes = [2]}
-// CHECK: fuse.reduce min {{.*}} {fuse.axes = [1]}
+// CHECK: fuse.reduce max {{.*}} {fuse.axes = {{\[\[\[}}0, 1], [2]]]}
+// CHECK: fuse.reduce min {{.*}} {fuse.axes = {{\[\[\[}}0], [1]]]}
 func.func @reduction_of_reductions(%x: tensor<128x4xf32>) -> tensor<32x4xf32> {
   %largest = fuse.reduce max %x over [1] : tensor<128x4xf32> -> tensor<128xf32>
   %groups = fuse.reshape %largest : tensor<128xf32> -> tensor<32x4xf32>

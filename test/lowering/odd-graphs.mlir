@@ -138,3 +138,17 @@ func.func @reshape_of_nothing(%x: tensor<?x0x32xf32>, %like: tensor<?x2x?x16xf32
   %s = fuse.reduce sum %r over [2, 3] : tensor<?x2x?x16xf32> -> tensor<?x2xf32>
   return %o, %s : tensor<?x2x?x16xf32>, tensor<?x2xf32>
 }
+
+// One kernel needs the maximum at two positions, and runs it over another axis at each.
+// RUN: %{check} reduced_twice --shape x=45x2 --shape scales=45
+func.func @reduced_twice(%x: tensor<?x2xf32>, %scales: tensor<?xf32>)
+    -> (tensor<?xf32>, tensor<?xf32>, tensor<?x2xf32>) {
+  %exp = math.exp %x : tensor<?x2xf32>
+  %peak = fuse.reduce max %exp over [1] : tensor<?x2xf32> -> tensor<?xf32>
+  %negated = arith.negf %peak : tensor<?xf32>
+  %both = fuse.concat %peak, %negated along 0 : tensor<?xf32>, tensor<?xf32> -> tensor<?xf32>
+  %sum = arith.addf %exp, %x : tensor<?x2xf32>
+  %scaled = arith.mulf %peak, %scales : tensor<?xf32>
+  %weights = fuse.softmax %scaled over [0] : tensor<?xf32> -> tensor<?xf32>
+  return %weights, %both, %sum : tensor<?xf32>, tensor<?xf32>, tensor<?x2xf32>
+}

@@ -9,12 +9,13 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
+from tools.benchmark import attention, results
 from tools.benchmark import report as reports
-from tools.benchmark import results
 from tools.benchmark.drawn import drawn_cases
 from tools.benchmark.measure import OURS, Outcome, Settings
 from tools.benchmark.models.route import Start
 from tools.benchmark.norms import Norm
+from tools.benchmark.variants import CAUSAL
 
 ROOT = Path(__file__).parents[2]
 
@@ -263,3 +264,10 @@ def test_chart_refuses_bad_input(chart, arguments, message, tmp_path, monkeypatc
         chart.main(arguments.split())
     assert message in capsys.readouterr().err
     assert not list(tmp_path.glob("out.*"))
+
+
+def test_flex_attention_takes_grouped_heads(monkeypatch):
+    monkeypatch.setattr(attention, "compile_afresh", lambda function: function)
+    case = attention.Attention("variants", "cpu", torch.float32, False, (1, 4, 128, 16), CAUSAL, 2)
+    inputs = case.draw()
+    assert case.error(inputs, case.bind(case.peer("flex"), inputs)()) < case.tolerance

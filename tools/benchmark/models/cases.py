@@ -46,9 +46,11 @@ _LARGE = {
 _T5 = {"d_model": 1024, "d_ff": 4096, "num_heads": 16, "num_layers": 2, "decoder_start_token_id": 0}
 _LLAMA = _decoder(4096, 14336, 32, 8, 128)
 _GPT_OSS = _decoder(2880, 2880, 64, 8, 64) | {"num_local_experts": 8}
+_PHI3 = _decoder(3072, 8192, 32, 32, 96) | {"pad_token_id": 0}
 _DIT = {"layers": 2, "width": 3072, "inner": 12288, "dim": 128}
 _SDPA = "none:sdpa inductor:sdpa"
-_CAUSAL = f"none:sdpa inductor:{UNMASKED} liger:sdpa"
+_STOCK_CAUSAL = f"none:sdpa inductor:{UNMASKED}"
+_CAUSAL = f"{_STOCK_CAUSAL} liger:sdpa"
 _SCORED = "inductor:eager inductor:flex_attention"
 CASES = {
     "llama": Case("llama", "CausalLM", 1, 4096, _LLAMA, _CAUSAL),
@@ -62,6 +64,11 @@ CASES = {
     ),
     "t5": Case("t5", "Seq2SeqLM", 32, 512, _T5, "inductor:eager inductor:sdpa", "eager", True),
     "dit": Case("dit", "", 4, 4096, _DIT, _SDPA),
+    "phi3": Case("phi3", "CausalLM", 2, 3000, _PHI3, _STOCK_CAUSAL),
+    "olmo2": Case("olmo2", "CausalLM", 2, 2048, _decoder(2048, 8192, 16, 16, 128), _STOCK_CAUSAL),
+    "roberta": Case(
+        "roberta", "MaskedLM", 48, 384, {"num_hidden_layers": 2}, _SDPA, is_padded=True
+    ),
 }
 
 

@@ -434,3 +434,24 @@ def test_a_module_or_a_partial_can_be_the_function():
     for function in (torch.nn.RMSNorm(8), functools.partial(torch.softmax, dim=0)):
         with torch.no_grad():
             assert_close(tilefuse.jit(function)(x), function(x))
+
+
+@pytest.mark.parametrize("ran_before", [False, True])
+@pytest.mark.parametrize("way", ["export", "strict export", "compile"])
+def test_group_norm_leaves_open_what_a_compiler_does(way, ran_before):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return norm(x)
+
+    norm = tilefuse.jit(lambda x: F.group_norm(x, 2))
+    x, other = torch.randn(3, 4, 5, 6), torch.randn(3, 4, 7, 6)
+    if ran_before:
+        norm(x)
+    if way == "compile":
+        torch._dynamo.mark_dynamic(x, 2)
+        made = torch.compile(Model(), backend="aot_eager", fullgraph=True)
+        made(x)
+    else:
+        options = {"dynamic_shapes": [{2: torch.export.Dim.DYNAMIC}], "strict": way != "export"}
+        made = torch.export.export(Model(), (x,), **options).module()
+    assert_close(made(other), F.group_norm(other, 2))

@@ -36,9 +36,9 @@ def jit(
 def jit(function: Callable[..., Any] | None = None, /, *, dynamic_width: bool = False) -> Any:
     """Fuses a function of elementwise ops, shape ops, reductions, norms, dropout and attention.
 
-    The sizes of a tensor's last axis and of a group norm's groups are compiled in, unless
-    `dynamic_width` is set, and other sizes are not. `function.mlir(...)` takes the same arguments
-    and gives the graph.
+    Unless `dynamic_width` is set, the size of a tensor's last axis is compiled in, and for the
+    first eight static shapes so are all of a group norm's but the batch. Other sizes are not.
+    `function.mlir(...)` takes the same arguments and gives the graph.
 
     The function runs at every call. Its tensors have their real sizes, strides and `requires_grad`,
     but are of a subclass, and every op gives a new object. One that outlives the call becomes a

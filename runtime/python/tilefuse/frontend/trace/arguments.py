@@ -52,6 +52,11 @@ class Arguments:
         """Each with the place of its first leaf."""
         self.add(values)
 
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether one of PyTorch's compilers has left an integer open."""
+        return torch.SymInt in map(type, self.numbers)
+
     def add(self, values: Iterable[Any]) -> None:
         key = self.key
         for value in values:

@@ -23,9 +23,12 @@ _lock = threading.RLock()
 
 
 class Tracer:
-    def __init__(self, name: str, fixes_widths: bool, may_specialize: bool) -> None:
+    def __init__(
+        self, name: str, fixes_widths: bool, fixes_groups: bool, may_specialize: bool
+    ) -> None:
         self._name = name
         self._fixes_widths = fixes_widths
+        self._fixes_groups = fixes_groups
         self._may_specialize = may_specialize
 
     def run(self, body: Callable[..., Any], examples: list[Example]) -> Traced:
@@ -68,7 +71,7 @@ class Tracer:
     ) -> tuple[Trace, Translation]:
         trace = Trace(body, examples)
         if self._fixes_widths:
-            groups = _find_group_sizes(trace) if self._may_specialize else set()
+            groups = _find_group_sizes(trace) if self._fixes_groups else set()
             trace.fix(_find_widths(trace) | groups)
         translation = self._translate(trace, examples, {})
         for position, passing in translation.arguments:

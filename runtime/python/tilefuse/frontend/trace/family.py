@@ -85,7 +85,8 @@ class Family:
             from .assume import Tracer
 
             may_specialize = len(self.cases) < _MOST_SPECIAL_CASES
-            tracer = Tracer(definition.name, definition.fixes_widths, may_specialize)
+            fixes_groups = may_specialize and not arguments.is_symbolic
+            tracer = Tracer(definition.name, definition.fixes_widths, fixes_groups, may_specialize)
             traced = tracer.run(body, examples)
             shelf.add(traced)
         case = Case(traced, arguments.leaves)

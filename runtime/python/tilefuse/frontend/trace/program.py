@@ -75,7 +75,7 @@ class Program:
         """The trace that holds for these arguments, and their tensors and numbers."""
         arguments = Arguments(values)
         modes = autocast_types(), torch.get_default_dtype(), is_deterministic(), self.fixes_widths
-        key = (*arguments.key, modes)
+        key = (*arguments.key, modes, arguments.is_symbolic)
         family = self._families.get(key)
         if family is None:
             if len(self._families) == _MOST_FAMILIES:

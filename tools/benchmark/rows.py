@@ -34,6 +34,10 @@ def _group_norm_and_silu(x: Tensor) -> Tensor:
     return functional.silu(functional.group_norm(x, 32))
 
 
+def _affine_group_norm_and_silu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.silu(functional.group_norm(x, 32, weight, bias))
+
+
 def _rotary(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
     def turn(heads: Tensor) -> Tensor:
         first, second = heads.chunk(2, -1)
@@ -49,6 +53,8 @@ SHAPES: list[tuple[Callable[..., Tensor], tuple[int, ...]]] = [
     (_cross_entropy, (8192, 32000)),
     (_cross_entropy, (2048, 128256)),
     (_group_norm_and_silu, (16, 320, 64, 64)),
+    (_affine_group_norm_and_silu, (16, 320, 64, 64)),
+    (_affine_group_norm_and_silu, (4, 256, 128, 128)),
 ]
 HAND_WRITTEN: dict[Contender, str] = {
     _rotary: optional.LIGER,
@@ -76,7 +82,7 @@ class Rows(Case):
 
     @property
     def differentiated(self) -> int:
-        return 2 if self.formula is _swiglu else 1
+        return 3 if self.formula is _affine_group_norm_and_silu else 1 + (self.formula is _swiglu)
 
     def build(self, attributes: str, inputs: Inputs) -> Contender:
         if attributes:
@@ -85,7 +91,10 @@ class Rows(Case):
         return function
 
     def draw(self) -> Inputs:
-        inputs = [self.normal(*self.shape) for _ in range(self.differentiated)]
+        inputs = [self.normal(*self.shape) for _ in range(1 + (self.formula is _swiglu))]
+        if self.formula is _affine_group_norm_and_silu:
+            # Under a weight near 0, a channel's gradient would be mostly rounding noise.
+            inputs += [mean + self.normal(self.shape[1]) / 8 for mean in (1, 0)]
         if self.formula is _cross_entropy:
             inputs.append(torch.randint(self.shape[1], self.shape[:1], device=self.device))
         if self.backward:

@@ -51,7 +51,7 @@ def test_sizes_choose(
 
 @pytest.mark.sanitizer
 @pytest.mark.parametrize("way", [check, check_gradients], ids=["forward", "backward"])
-@pytest.mark.parametrize(("length", "is_small"), [(200, True), (384, False)])
+@pytest.mark.parametrize(("length", "is_small"), [(200, True), (768, False)])
 def test_lengths_choose_the_size_of_tiles(hopper, way, length, is_small, simulated_kernels):
     case = Attention(batch=1, key_heads=1, queries=length, lse=False)
     way(hopper, tilefuse.compile(case.source).f, case.draw, case.formula)

@@ -113,20 +113,26 @@ bool Domain::enterSiblingNest(size_t nest, const Atoms &axes) {
 
 /// A reduction that keeps a inner axis runs inside the loop over that axis.
 /// Checks that the loops can be ordered so, and that the row is not too long.
-bool Domain::canNest() const {
-  for (const auto &[kept, reduced] : claims.reductions) {
-    AxisList inner = llvm::filter_to_vector<4>(
-        nests[findNest(reduced)],
-        [&](const Atom *axis) { return isInner(axis); });
-    bool isInside = false;
-    for (const Atom *axis : inner) {
-      isInside |= reduced.contains(axis);
-      if (kept.contains(axis) &&
-          (isInside ||
-           !hasAtMost(inner, getParallelAxes().empty() ? smallRow : longRow)))
-        return false;
-    }
+bool Domain::canNest(const Claim &claim) const {
+  AxisList inner = llvm::filter_to_vector<4>(
+      nests[findNest(claim.reduced)],
+      [&](const Atom *axis) { return isInner(axis); });
+  bool isInside = false;
+  for (const Atom *axis : inner) {
+    isInside |= claim.reduced.contains(axis);
+    if (claim.kept.contains(axis) &&
+        (isInside ||
+         !hasAtMost(inner, getParallelAxes().empty() ? smallRow : longRow)))
+      return false;
   }
+  return true;
+}
+
+bool Domain::canNest() const {
+  for (const auto &own : llvm::make_second_range(claims.byReduction))
+    for (const Claim &claim : own)
+      if (!canNest(claim))
+        return false;
   return true;
 }
 
@@ -150,7 +156,8 @@ bool Domain::fitsTile() const {
   return isAtMost(Size::product(tile), *claims.longestRow);
 }
 
-bool Domain::tryClaim(const Atoms &kept, ArrayRef<const Atom *> axes) {
+bool Domain::tryClaim(Operation *reduction, const Atoms &kept,
+                      ArrayRef<const Atom *> axes) {
   Atoms reduced(llvm::from_range, axes);
   size_t nest = findNest(reduced);
   if (size_t home = findNest(kept); home != 0 && home != nest)
@@ -169,7 +176,9 @@ bool Domain::tryClaim(const Atoms &kept, ArrayRef<const Atom *> axes) {
 
   Claims before = claims;
   claims.inner.insert_range(reduced);
-  claims.reductions.emplace_back(kept, reduced);
+  Claim made = {kept, reduced};
+  if (auto &own = claims.byReduction[reduction]; !llvm::is_contained(own, made))
+    own.push_back(std::move(made));
   if ((nest == 0 || enterSiblingNest(nest, kept)) && canNest() && fitsTile())
     return true;
   claims = std::move(before);
@@ -192,14 +201,7 @@ std::optional<Position> Domain::claim(Operation *reduction,
                                       ArrayRef<Size> extents,
                                       std::optional<Split> &wish) {
   Atoms kept = getAxes(position);
-  auto note = [&](ArrayRef<const Atom *> axes) {
-    Claim made = {AxisList(kept.getArrayRef()), AxisList(axes)};
-    if (auto &all = claims.byReduction[reduction];
-        !llvm::is_contained(all, made))
-      all.push_back(std::move(made));
-  };
   auto indicesOver = [&](ArrayRef<const Atom *> axes) {
-    note(axes);
     return space->reshape(getPosition(axes), getExtents(axes), extents, wish);
   };
   if (Size::product(extents) == 1)
@@ -209,16 +211,16 @@ std::optional<Position> Domain::claim(Operation *reduction,
     for (const Claim &earlier : all->second)
       if (earlier.kept.size() == kept.size() &&
           llvm::set_is_subset(earlier.kept, kept) &&
-          tryClaim(kept, earlier.reduced))
-        return indicesOver(earlier.reduced);
+          tryClaim(reduction, kept, earlier.reduced.getArrayRef()))
+        return indicesOver(earlier.reduced.getArrayRef());
     return std::nullopt;
   }
   auto own = addedFor.find(reduction);
-  if (own != addedFor.end() && tryClaim(kept, own->second))
+  if (own != addedFor.end() && tryClaim(reduction, kept, own->second))
     return indicesOver(own->second);
   for (size_t nest = 0; nest < nests.size(); ++nest)
     if (std::optional<AxisList> axes = match(nest, kept, extents);
-        axes && tryClaim(kept, *axes))
+        axes && tryClaim(reduction, kept, *axes))
       return indicesOver(*axes);
   if (own != addedFor.end() || mayRepeat(position))
     return std::nullopt;
@@ -233,10 +235,9 @@ std::optional<Position> Domain::claim(Operation *reduction,
     grown.nests.push_back(axes);
   grown.added.insert_range(axes);
   grown.addedFor[reduction] = axes;
-  if (!grown.tryClaim(kept, axes))
+  if (!grown.tryClaim(reduction, kept, axes))
     return std::nullopt;
   *this = std::move(grown);
-  note(axes);
   return indices;
 }
 

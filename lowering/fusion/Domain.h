@@ -25,7 +25,7 @@ class Domain {
 public:
   /// Where its result varies over `kept`, a reduction runs over `reduced`.
   struct Claim {
-    AxisList kept, reduced;
+    Atoms kept, reduced;
     bool operator==(const Claim &) const = default;
   };
   using ReductionAxes =
@@ -80,8 +80,6 @@ private:
     Atoms inner;
     /// The axes that sibling nests share with the main one, once one is used.
     std::optional<AxisList> rows;
-    /// For each reduction, the axes that it keeps and those it runs over.
-    std::vector<std::pair<Atoms, Atoms>> reductions;
     ReductionAxes byReduction = ReductionAxes();
   };
 
@@ -89,7 +87,9 @@ private:
   std::optional<AxisList> match(size_t nest, const Atoms &taken,
                                 llvm::ArrayRef<Size> extents) const;
   bool enterSiblingNest(size_t nest, const Atoms &axes);
-  bool tryClaim(const Atoms &kept, llvm::ArrayRef<const Atom *> reduced);
+  bool tryClaim(mlir::Operation *reduction, const Atoms &kept,
+                llvm::ArrayRef<const Atom *> reduced);
+  bool canNest(const Claim &claim) const;
   bool canNest() const;
 
   IndexSpace *space;

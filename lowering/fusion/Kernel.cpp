@@ -42,7 +42,8 @@ LogicalResult Kernel::readGroup() {
         auto pair = dyn_cast<ArrayAttr>(entry);
         if (!pair || pair.size() != 2)
           return inner.emitOpError("needs pairs of kept and reduced axes");
-        claimed[&inner].push_back({pick(pair[0]), pick(pair[1])});
+        claimed[&inner].push_back({Atoms(llvm::from_range, pick(pair[0])),
+                                   Atoms(llvm::from_range, pick(pair[1]))});
       }
 
   group = Group::restore(

@@ -180,7 +180,8 @@ static void describeDomain(fuse::KernelOp kernel, const Group &group,
       copy->setAttr(fuse::KernelOp::reductionAxesName,
                     list(own, [&](const Domain::Claim &claim) {
                       return builder.getArrayAttr(
-                          {number(claim.kept), number(claim.reduced)});
+                          {number(claim.kept.getArrayRef()),
+                           number(claim.reduced.getArrayRef())});
                     }));
 }
 

@@ -110,8 +110,6 @@ llvm::AtomicRMWInst *Vendor::update(llvm::AtomicRMWInst::BinOp operation,
                                  llvm::AtomicOrdering::Monotonic);
 }
 
-/// Never as ld.global.nc: ptxas moves such loads past barriers to their first
-/// use, where their latency shows.
 Registers Vendor::load(const Source &source, int64_t bytes, Thread &thread) {
   return thread.when(source.wanted,
                      Registers(llvm::divideCeil(bytes, 4), thread.i32(0)),

@@ -83,10 +83,10 @@ def _decode_floats(encoded: Sequence[Any], count: int) -> list[Any]:
 
 
 def join(kinds: str, lists: Sequence[Any]) -> tuple[Any, ...]:
-    if len(lists[0] or ()) == len(kinds):
-        return tuple(lists[0] or ())
     # AOTInductor passes None for an empty list.
-    tensors, integers, floats = (values or () for values in lists[:3])
+    tensors, integers, floats = lists[0] or (), lists[1] or (), lists[2] or ()
+    if len(tensors) == len(kinds):
+        return tuple(tensors)
     floats = _decode_floats(floats, kinds.count("f"))
     rest = {"t": iter(tensors), "i": iter(integers), "f": iter(floats)}
     return tuple([next(rest[kind]) for kind in kinds])

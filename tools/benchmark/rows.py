@@ -56,6 +56,7 @@ SHAPES: list[tuple[Callable[..., Tensor], tuple[int, ...]]] = [
     (_affine_group_norm_and_silu, (16, 320, 64, 64)),
     (_affine_group_norm_and_silu, (4, 256, 128, 128)),
 ]
+DIFFERENTIATED: dict[Contender, int] = {_swiglu: 2, _rotary: 2, _affine_group_norm_and_silu: 3}
 HAND_WRITTEN: dict[Contender, str] = {
     _rotary: optional.LIGER,
     _swiglu: optional.LIGER,
@@ -82,7 +83,7 @@ class Rows(Case):
 
     @property
     def differentiated(self) -> int:
-        return 3 if self.formula is _affine_group_norm_and_silu else 1 + (self.formula is _swiglu)
+        return DIFFERENTIATED.get(self.formula, 1)
 
     def build(self, attributes: str, inputs: Inputs) -> Contender:
         if attributes:
@@ -91,7 +92,9 @@ class Rows(Case):
         return function
 
     def draw(self) -> Inputs:
-        inputs = [self.normal(*self.shape) for _ in range(1 + (self.formula is _swiglu))]
+        inputs = [self.normal(*self.shape)]
+        if self.formula is _swiglu:
+            inputs.append(self.normal(*self.shape))
         if self.formula is _affine_group_norm_and_silu:
             # Under a weight near 0, a channel's gradient would be mostly rounding noise.
             inputs += [mean + self.normal(self.shape[1]) / 8 for mean in (1, 0)]
@@ -126,10 +129,6 @@ class Rows(Case):
 @dataclass(frozen=True)
 class Rotary(Rows):
     """The shape is batch, query heads, key heads, length and dimension."""
-
-    @property
-    def differentiated(self) -> int:
-        return 2
 
     @property
     def result_count(self) -> int:

@@ -24,16 +24,22 @@ ONE_CORNER = Variant(
 
 
 @pytest.mark.parametrize(
-    ("key_heads", "group", "queries", "takes_five"),
-    [(2, 1, 1280, True), (1, 1, 1280, False), (2, 1, 1279, False), (2, 7, 1280, False)],
+    ("processors", "key_heads", "group", "queries", "takes_five"),
+    [
+        (11, 2, 1, 1280, True),
+        (12, 2, 1, 1280, False),
+        (11, 1, 1, 1280, False),
+        (11, 2, 1, 1279, False),
+        (11, 2, 7, 1280, False),
+    ],
 )
 def test_sizes_choose(
-    hopper, key_heads, group, queries, takes_five, simulated_kernels, monkeypatch
+    hopper, processors, key_heads, group, queries, takes_five, simulated_kernels, monkeypatch
 ):
     options = os.environ["TILEFUSE_SIMULATOR_OPTIONS"]
-    monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", f"{options},processors=11")
+    monkeypatch.setenv("TILEFUSE_SIMULATOR_OPTIONS", f"{options},processors={processors}")
     function = tilefuse.compile(Attention(ONE_CORNER, dim=128, lse=False).source).f
-    # A card has twelve times those multiprocessors.
+    # A card has about twelve times those multiprocessors.
     key_heads *= 12 if hopper == "cuda" else 1
     own, keys = (key_heads * group, queries), (key_heads, 1280)
     values = [normal(1, *it, 128, dtype=bf16) for it in (own, keys, keys, own)]

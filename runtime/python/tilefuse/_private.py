@@ -6,6 +6,7 @@ Whatever would import Dynamo or SymPy is imported where it is used, since that t
 import contextlib
 import functools
 import operator
+import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -284,6 +285,23 @@ def prepare_inductor(mode: str | None, options: Mapping[str, Any] | None) -> tup
 
     inductor = _torch._TorchCompileInductorWrapper(mode, options, None)
     return inductor, config.patch(inductor.config)
+
+
+def bypass_dispatcher(op: OpOverload, function: Callable[..., Any]) -> None:
+    """Inductor's Python code then calls `function` in place of `op`. PyTorch 2.10 has no hook."""
+    from torch._inductor.codegen import wrapper
+    from torch._inductor.virtualized import V
+
+    alias = f"{namespace(op)}_{function.__name__}"
+
+    def write_call(node: Any, write_line: Callable[[Any], None]) -> None:
+        code = V.graph.wrapper_code
+        code.add_import_once(f"from {function.__module__} import {function.__name__} as {alias}")
+        node.python_kernel_name = alias
+        write_line(wrapper.ExternKernelAllocLine(code, node))
+
+    hooks = getattr(wrapper, "CUSTOM_EXTERN_KERNEL_CODEGEN", {})
+    hooks[f"torch.ops.{op}"] = types.SimpleNamespace(python=write_call, cpp=None)
 
 
 def wants_eager_randomness() -> bool:

@@ -11,6 +11,7 @@ from comparing import assert_near, draw, randomized, widened, with_gradients
 from compiling import Compiled
 from torch import nn
 from torch._inductor import config
+from torch._inductor.utils import run_and_get_code
 from torch.utils.checkpoint import checkpoint
 
 ROWS, WIDTH = (3, 5, 32), (32,)
@@ -205,6 +206,26 @@ def test_dropout_joins_the_norm(device):
     assert_near(*(with_gradients(it, tensors) for it in (actual, (rms(total, weight), total))))
     assert kept.float().mean().item() == pytest.approx(0.75, abs=0.04)
     assert (compiled.fused(), compiled.left_ops()) == ({"norm": 1}, set())
+
+
+def test_dropouts_draw_once_and_differ(device):
+    def function(x, y):
+        return [F.layer_norm(F.dropout(it, 0.5), WIDTH, eps=1) > 0 for it in (x, y, x + y)]
+
+    ones, compiled = torch.ones(64, 32, device=device), Compiled(function, "aot_eager")
+    masks = torch.stack([mask for _ in range(2) for mask in compiled(ones, ones + 1)]).flatten(1)
+    agreement = (masks[:, None] == masks).float().mean(-1)
+    torch.testing.assert_close(agreement.cpu(), 0.5 + 0.5 * torch.eye(6), atol=0.06, rtol=0)
+    assert (compiled.fused(), compiled.graphs[0].code.count("randint(")) == ({"norm": 3}, 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"graph_partition": True, "triton.cudagraphs": True}])
+def test_inductors_code_launches_past_the_dispatcher(device, options):
+    tensors = draw(device, ROWS, WIDTH)
+    compiled = torch.compile(rms, backend="tilefuse", options=options)
+    actual, sources = run_and_get_code(lambda: with_gradients(compiled(*tensors), tensors))
+    assert_near(actual, with_gradients(rms(*tensors), tensors))
+    assert [it.count("= tilefuse_launch_compiled(") for it in sources] == [1, 1]
 
 
 def updates_input(x, weight):

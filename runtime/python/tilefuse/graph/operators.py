@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from .._private import count_dispatch_modes
 from .autograd import Differentiable as Differentiable
 from .dispatch import BUILD, join, library, record_update, split
 from .signature import Description, compile_source
@@ -43,6 +44,13 @@ def _call(source: str, name: str, memory_saving: bool, *lists: Any) -> list[torc
 def _launch(source: str, name: str, stage: str, *lists: Any) -> list[torch.Tensor]:
     function = find_function(source, name, stage)
     return list(function.launch(lists[0][0], join(function.signature.kinds, lists), None, True))
+
+
+def launch_compiled(source: str, name: str, stage: str, *lists: Any) -> Any:
+    """Stands for `tilefuse::launch` in Inductor's code, whose tensors are plain."""
+    if count_dispatch_modes():
+        return torch.ops.tilefuse.launch.default(source, name, stage, *lists)
+    return _launch(source, name, stage, *lists)
 
 
 def allocate(source: str, name: str, stage: str, *lists: Any) -> list[torch.Tensor]:

@@ -2,6 +2,8 @@
 
 import torch
 
+SEED_LIMIT = 1 << 62
+
 
 def draw_seed(device: torch.device) -> torch.Tensor:
     """A `tensor<i64>` from PyTorch's generator for the device.
@@ -10,4 +12,4 @@ def draw_seed(device: torch.device) -> torch.Tensor:
     `manual_seed`, checkpointing, CUDA graphs and Megatron's tracker. A number read on the
     host would be frozen by a CUDA graph.
     """
-    return torch.randint(1 << 62, (), device=device)
+    return torch.randint(SEED_LIMIT, (), device=device)

@@ -12,6 +12,7 @@
     rows       finds norms, rotary embeddings, gates and losses, with the arithmetic around them
     cliffs     what is left alone because we run it slower
     region     translates a region, and puts its call in Dynamo's graph
+    seeds      draws the seeds of all dropouts at once
     detours    restates calls that PyTorch runs slowly, such as a patch embedding
     warmup     compiles the calls' kernels while Inductor compiles the rest
     report     `tilefuse.explain`

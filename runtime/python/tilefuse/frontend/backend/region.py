@@ -15,6 +15,7 @@ from torch.fx.node import map_arg
 from ..._private import append_expression, enable_python_dispatcher
 from ...graph.dispatch import BUILD
 from ...graph.generated import from_source
+from ...graph.seeds import SEED_LIMIT
 from ..rules.inputs import NeedsConstant
 from ..rules.passing import Passing
 from ..rules.translate import Translation, translate
@@ -189,7 +190,8 @@ class Fuser:
         tensors, integers = [], []
         for position, passing in arguments:
             if passing is Passing.SEED:
-                tensors.append(self._node(torch.randint, 1 << 62, (), device=device))
+                tensors.append(self._node(torch.randint, SEED_LIMIT, (), device=device))
+                tensors[-1].meta["seed_mode"] = self._mode
             elif position < len(inputs):
                 node, order = inputs[position]
                 tensor = self._permute(self._emit(node), order)

@@ -10,7 +10,8 @@ import torch
 from torch.fx import GraphModule, Node
 
 from ..._errors import Error
-from ..._private import maybe_get_fake_mode, prepare_inductor
+from ..._private import bypass_dispatcher, maybe_get_fake_mode, prepare_inductor
+from ...graph.operators import launch_compiled
 from . import cliffs, detours, effects, flex, layers, prepare
 from .attention import Attention, find_softmaxes
 from .effects import Mode, example, name_of, tensors_in
@@ -18,6 +19,7 @@ from .masks import Masks
 from .region import Fuser, Left, Region
 from .report import Explanation, Finding
 from .rows import find_losses, find_rows
+from .seeds import draw_seeds_together
 from .shadow import Shadow
 from .tail import compile_with_tail
 from .terms import Terms
@@ -40,6 +42,7 @@ def backend(
         # Inductor keeps dead buffers for reuse up to the peak that it expects, and does not know
         # our workspaces. PyTorch's allocator reuses freed memory anyway.
         options = {"allow_buffer_reuse": False, **(options or {})}
+    bypass_dispatcher(torch.ops.tilefuse.launch.default, launch_compiled)
     inductor, its_settings = prepare_inductor(mode, options)
     with its_settings:
         rewrite(module)
@@ -95,6 +98,7 @@ def rewrite(module: GraphModule, mode: Mode | None = None) -> list[Finding]:
         prepare.remove_updates(graph, modes)
         prepare.expose_casts(graph, modes)
         _Rewriter(Shadow(module, modes, fake_mode), findings, is_body=mode is not None).run()
+        draw_seeds_together(graph)
         inline("other", detours.find_calls(graph, modes))
     except Exception as error:
         # Each step leaves a graph that computes what it did.

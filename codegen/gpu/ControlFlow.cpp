@@ -73,14 +73,22 @@ Registers yielded(Thread &t, Block &block) {
   return flatten(t, block.getTerminator()->getOperands());
 }
 
+bool onlyStores(Block &block) {
+  return !block.getOps<tile::StoreOp>().empty() &&
+         llvm::all_of(block, [](Operation &op) {
+           return isa<tile::StoreOp>(op) ||
+                  (op.getNumRegions() == 0 && isMemoryEffectFree(&op));
+         });
+}
+
 } // namespace
 
 LogicalResult tilefuse::emitIf(Thread &t, scf::IfOp op) {
-  // A prologue's addresses, hoisted out of the loop over work tiles, would hold
-  // registers all through the main loop.
-  bool isPrologue =
-      llvm::any_of(op->getUsers(), llvm::IsaPred<tile::CollapseOp>);
-  llvm::SaveAndRestore lane(t.lane, isPrologue ? t.vendor.pin(t.lane) : t.lane);
+  // Hoisted out of the loop over work tiles, the addresses of a prologue or an
+  // epilogue would hold registers all through the main loop.
+  bool pins = llvm::any_of(op->getUsers(), llvm::IsaPred<tile::CollapseOp>) ||
+              onlyStores(*op.thenBlock());
+  llvm::SaveAndRestore lane(t.lane, pins ? t.vendor.pin(t.lane) : t.lane);
   Junction then(t, "then"), otherwise(t, "else"), join(t, "join");
   t.b.CreateCondBr(t.scalar(op.getCondition()), then.from({}),
                    otherwise.from({}));

@@ -29,7 +29,8 @@ struct Schedule {
   Field rowThreads;
   /// Workgroups that share a tile.
   Field cluster;
-  /// Split-K in decoding: the work tiles that share the keys of one sequence.
+  /// The work tiles that share the keys of one sequence in decoding, or the
+  /// query heads of one GQA group for dK and dV.
   Field splitK;
   /// Workgroups that must fit a multiprocessor at once; it caps the registers.
   Field resident;

@@ -42,8 +42,9 @@ private:
     if (isa_and_nonnull<arith::ConstantOp, arith::AddIOp, arith::SubIOp,
                         arith::MulIOp, arith::DivSIOp, arith::CeilDivSIOp,
                         arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp,
-                        arith::SelectOp, arith::CmpIOp>(op))
-      size = (value.getType().isInteger(64) || isa<arith::CmpIOp>(op)) &&
+                        arith::SelectOp, arith::CmpIOp, arith::AndIOp,
+                        arith::OrIOp, arith::XOrIOp>(op))
+      size = (value.getType().isInteger(64) || value.getType().isInteger(1)) &&
              llvm::all_of(op->getOperands(),
                           [&](Value operand) { return isSize(operand); });
     return sizes[value] = size;

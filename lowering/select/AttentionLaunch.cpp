@@ -214,8 +214,11 @@ static std::optional<bool> takesFiveMatmuls(const AttentionProblem &problem,
   if (!fillsBlocks || loop.captures != GradientLoop::Ignore ||
       traits.tableColumns || (traits.maskReads && traits.readsEachScore))
     return false;
-  return fold(problem,
-              [&](TileBuilder &b) { return repaysFiveMatmuls(b, problem); });
+  tile::Schedule::Field splitK =
+      getOverrides(problem.op, getKernelName(launch, loop.name)).splitK;
+  return fold(problem, [&](TileBuilder &b) {
+    return repaysFiveMatmuls(b, problem, splitK);
+  });
 }
 
 static LogicalResult selectSevenMatmuls(fuse::AttentionGradientOp op,

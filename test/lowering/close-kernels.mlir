@@ -19,6 +19,27 @@ func.func @sizes_stay_in_the_plan(%y: !integers) {
   return
 }
 
+// CHECK-LABEL: func @so_do_choices_between_sizes
+// CHECK: arith.andi
+// CHECK: %[[SIZE:.*]] = arith.select
+// CHECK-NEXT: tile.kernel
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: tile.store %[[SIZE]]
+func.func @so_do_choices_between_sizes(%y: !integers) {
+  %n = tile.extent %y, 0 : !integers
+  %four = arith.constant 4 : i64
+  %nine = arith.constant 9 : i64
+  %above = arith.cmpi slt, %four, %n : i64
+  %below = arith.cmpi slt, %n, %nine : i64
+  %between = arith.andi %above, %below : i1
+  %size = arith.select %between, %n, %four : i64
+  tile.kernel "k" work_tiles %n schedule #tile.schedule<> {
+  ^bb0(%item: i64):
+    tile.store %size, %y[%item : i64] along [-1] : i64 -> !integers
+  }
+  return
+}
+
 // CHECK-LABEL: func @arithmetic_on_arguments_moves_in
 // CHECK-NEXT: %[[N:.*]] = tile.extent
 // CHECK-NEXT: tile.kernel

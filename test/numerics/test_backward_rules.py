@@ -31,6 +31,7 @@ ONE_CORNER = Variant(
         (11, 1, 1, 1280, False),
         (11, 2, 1, 1279, False),
         (11, 2, 7, 1280, False),
+        (11, 1, 7, 4096, True),
     ],
 )
 def test_sizes_choose(
@@ -41,7 +42,7 @@ def test_sizes_choose(
     function = tilefuse.compile(Attention(ONE_CORNER, dim=128, lse=False).source).f
     # A card has about twelve times those multiprocessors.
     key_heads *= 12 if hopper == "cuda" else 1
-    own, keys = (key_heads * group, queries), (key_heads, 1280)
+    own, keys = (key_heads * group, queries), (key_heads, max(queries, 1280))
     values = [normal(1, *it, 128, dtype=bf16) for it in (own, keys, keys, own)]
     actual = backpropagate(function, range(3), [0], *(it.to(hopper) for it in values))
     corners = [it[:, :, :CORNER].double() for it in values]

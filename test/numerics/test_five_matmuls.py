@@ -18,6 +18,8 @@ from graphs import label, with_schedule
 from harness import guarding, wait
 from layouts import bf16, f16, f32, misaligned, normal, token_major
 from ragged_case import Ragged
+from test_gqa_split import Split
+from tilefuse.graph.torch_calls import Torch
 from variants import VARIANTS, Variant
 
 cases = functools.partial(pytest.mark.parametrize, ids=label)
@@ -68,6 +70,32 @@ def test_nothing_to_do(hopper, empty):
 def test_a_group_that_is_no_power_of_two(hopper, variant):
     case = Attention(variant, dim=128, batch=1, heads=3, key_heads=1, queries=150, keys=200)
     case.check(hopper, way=check_gradients)
+
+
+@pytest.mark.sanitizer
+@cases("variant, heads", [("causal", 7), ("window_by_head_and_batch", 3), ("documents", 2)])
+def test_a_group_adds_in_two_splits(hopper, variant, heads, simulated_kernels):
+    case = Split(variant, dim=128, heads=heads, key_heads=1, keys=200)
+    case.check(hopper, way=check_gradients)
+    assert hopper == "cuda" or "_merge" in simulated_kernels()
+
+
+def test_splits_share_one_sum_of_each_gradient(hopper, monkeypatch):
+    def allocate(self, like, shape, index):
+        workspaces.extend(shape * (index is None))
+        return original(self, like, shape, index)
+
+    workspaces, original = [], Torch.allocate
+    monkeypatch.setattr(Torch, "allocate", allocate)
+    values = [normal(1, heads, 128, 128, dtype=bf16).to(hopper) for heads in (4, 1, 1, 4)]
+    backpropagate(Split(dim=128, lse=False, splits=4).function, range(3), [0], *values)
+    # In f32, dQ of four heads, dK and dV; then each row's terms.
+    assert 0 < max(workspaces) - 6 * 128 * 128 * 4 < 4 * 128 * 16
+
+
+def test_packed_groups_in_two_splits(hopper):
+    lengths = [70, 0, 9, 140], [130, 7, 0, 140]
+    Ragged(*lengths, "packed", heads=6, schedule="split_k = 3").check(hopper, check_gradients)
 
 
 @cases("variant", ["documents", "unsorted_documents"])
@@ -173,10 +201,10 @@ def test_other_cases_keep_seven(options, simulated_kernels, monkeypatch):
     assert "_clear" not in simulated_kernels()
 
 
-@cases("variant", ["plain", "causal", "block_sparse"])
-def test_bits_repeat_beside_another_stream(gpu, variant):
+@cases("variant, key_heads", [("plain", 4), ("causal", 4), ("causal", 2), ("block_sparse", 4)])
+def test_bits_repeat_beside_another_stream(gpu, variant, key_heads):
     """Each launch has more work tiles than the card holds, so the streams share it."""
-    case = Attention(variant, dim=128, heads=16, key_heads=4, queries=4096, lse=False)
+    case = Attention(variant, dim=128, heads=16, key_heads=key_heads, queries=4096, lse=False)
     values = [it.to(gpu) for it in (*case.draw(), normal(2, 16, 4096, 128, dtype=bf16))]
     alone = backpropagate(case.function, range(3), [0], *values)
     wait(gpu)

@@ -21,6 +21,7 @@
 // then chooses by the sizes of each launch.
 
 #include "lowering/emit/attention/Accumulator.h"
+#include "lowering/emit/attention/GqaSplit.h"
 #include "lowering/emit/attention/QuerySums.h"
 #include "lowering/emit/attention/RowTerms.h"
 #include "lowering/emit/attention/RuleChoice.h"
@@ -44,7 +45,8 @@ public:
                      const AttentionProblem &problem, RowTerms &terms,
                      const Accumulators &accumulators, GradientLoop loop,
                      const MainLoopTiles &tiles, StringRef launch,
-                     StringRef name, WorkQueues &queues, Value runs);
+                     StringRef name, WorkQueues &queues, GqaSplit &split,
+                     Value runs);
 
 private:
   /// The order of the accumulators, of which absent ones are unused zeros.
@@ -63,7 +65,7 @@ private:
         accumulators(accumulators), loop(loop), mainLoop(mainLoop),
         querySums(querySums) {}
 
-  void build(const MainLoopTiles &tiles);
+  void build(const MainLoopTiles &tiles, GqaSplit &split);
   Pair load(Position axis, BlockIndex at);
   Value usedKeys();
   Values walk(BlockIndex at, const Values &start, std::optional<Pair> owned);
@@ -98,7 +100,8 @@ void GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
                             const AttentionProblem &problem, RowTerms &terms,
                             const Accumulators &accumulators, GradientLoop loop,
                             const MainLoopTiles &tiles, StringRef launch,
-                            StringRef name, WorkQueues &queues, Value runs) {
+                            StringRef name, WorkQueues &queues, GqaSplit &split,
+                            Value runs) {
   SmallVector<StringRef> gradients;
   std::optional<QuerySums> sums;
   if (loop.queries) {
@@ -116,22 +119,23 @@ void GradientKernel::append(TileBuilder &b, fuse::AttentionGradientOp op,
   int64_t dimension = loop.own      ? problem.key.dimension()
                       : loop.values ? problem.value.dimension()
                                     : 1;
-  BlockScheduler scheduler(b, problem, tiles, loop.rows, dimension, name,
-                           /*fewestRows=*/0,
-                           sums ? sums->getOffsets() : nullptr,
-                           sums ? sums->tickets : queues.add(tiles.schedule));
+  BlockScheduler scheduler(
+      b, problem, tiles, loop.rows, dimension, name,
+      /*fewestRows=*/0, sums ? sums->getOffsets() : nullptr,
+      sums ? sums->tickets : queues.add(tiles.schedule),
+      loop.givesKeyGradients() ? split.getSplits(tiles) : Value());
   {
     MainLoop mainLoop(b, problem, scheduler, name,
                       "attention's gradient for " + listed);
     GradientKernel(b, op, problem, terms, accumulators, loop, mainLoop,
                    sums ? &*sums : nullptr)
-        .build(tiles);
+        .build(tiles, split);
   }
   if (sums)
     sums->finish(loop.queries);
 }
 
-void GradientKernel::build(const MainLoopTiles &tiles) {
+void GradientKernel::build(const MainLoopTiles &tiles, GqaSplit &split) {
   roundsEarly = tiles.roundsEarly;
   // Only a short softmax hides under that matmul alone.
   delaysValues =
@@ -160,10 +164,15 @@ void GradientKernel::build(const MainLoopTiles &tiles) {
     scf::YieldOp::create(b, walk(at, Values(heads.getRegionIterArgs()), owned));
     state = heads.getResults();
   }
-  if (loop.own)
-    mainLoop.store(b.mul(state[Own], mainLoop.scale()), {loop.own, loop.rows});
+  if (loop.own) {
+    Value scaled = b.mul(state[Own], mainLoop.scale());
+    if (loop.rows == Query)
+      mainLoop.store(scaled, {loop.own, Query});
+    else
+      split.store(mainLoop, tiles, scaled, loop.own);
+  }
   if (loop.values)
-    mainLoop.store(state[ValueGradient], {loop.values, Key});
+    split.store(mainLoop, tiles, state[ValueGradient], loop.values);
 }
 
 /// Loads Q and dO, or K and V: one side of the matmuls that give S and dP.
@@ -397,6 +406,19 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
     }
   }
 
+  auto five = loops.find(fiveMatmulLoop);
+  auto keys = loops.find(loops.contains("keys") ? "keys" : "values");
+  bool hasFive = five != loops.end(), hasKeys = keys != loops.end();
+  tile::Schedule::Field wish =
+      hasFive ? five->second.schedule.splitK : std::nullopt;
+  Value takesFive = hasFive && hasKeys ? repaysFiveMatmuls(b, problem, wish)
+                                       : b.boolean(hasFive);
+  GroupSplits withSeven = hasKeys
+                              ? splitForSevenMatmuls(b, problem, keys->second)
+                              : GroupSplits{b.i64(1), {}};
+  Value withFive = hasFive ? splitForFiveMatmuls(b, problem, wish) : b.i64(1);
+  GqaSplit split(b, op, problem, withSeven, withFive, takesFive, name);
+
   WorkQueues queues(b, terms.kernel);
   LogicalResult status = success();
   auto appendLoops = [&](KeyLoop keyLoop, bool isSmall, Value runs) {
@@ -416,7 +438,8 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
       }
       const MainLoopTiles &tiles = loops.at(own);
       GradientKernel::append(b, op, problem, terms, accumulators, loop, tiles,
-                             name, getKernelName(name, own), queues, runs);
+                             name, getKernelName(name, own), queues, split,
+                             runs);
       tile::KernelOp kernel =
           llvm::to_vector(b.getBlock()->getOps<tile::KernelOp>()).back();
       // A dependent launch overlaps the main loops before it, so the small
@@ -434,28 +457,30 @@ LogicalResult tilefuse::emitBackward(TileBuilder &b,
   KeyLoop seven = loops.contains("keys") && !loops.contains("values")
                       ? KeyLoop::KeysAndValues
                       : KeyLoop::Keys;
-  bool hasFive = loops.contains(fiveMatmulLoop);
-  if (hasFive && !loops.contains("keys")) {
+  if (hasFive && !hasKeys) {
     emitRule(KeyLoop::All, /*isSmall=*/false, {});
+    split.finish();
     return status;
   }
-  Value isLarge = hasFive ? repaysFiveMatmuls(b, problem) : b.boolean(false);
-  Value takesSeven = b.negate(isLarge);
+  Value takesSeven = b.negate(takesFive);
   if (SmallVector<GradientLoop> plain = listGradientLoops(op, problem, seven);
       !plain.empty() && loops.contains(getSmallTwin(plain.front().name))) {
     Value saved = b.i64(0);
-    for (const GradientLoop &loop : plain)
-      saved = b.add(
-          saved,
-          b.sub(estimateLoop(b, problem, loop.rows, loops.lookup(loop.name)),
-                estimateLoop(b, problem, loop.rows,
-                             loops.lookup(getSmallTwin(loop.name)))));
+    for (const GradientLoop &loop : plain) {
+      auto estimate = [&](StringRef own) {
+        return estimateLoop(b, problem, loop.rows, loops.lookup(own),
+                            loop.rows == Key ? withSeven.count : Value());
+      };
+      Value large = estimate(loop.name);
+      saved = b.add(saved, b.sub(large, estimate(getSmallTwin(loop.name))));
+    }
     Value isSmall = b.less(b.i64(0), saved);
     emitRule(seven, /*isSmall=*/true, b.both(takesSeven, isSmall));
     takesSeven = b.both(takesSeven, b.negate(isSmall));
   }
   emitRule(seven, /*isSmall=*/false, takesSeven);
   if (hasFive)
-    emitRule(KeyLoop::All, /*isSmall=*/false, isLarge);
+    emitRule(KeyLoop::All, /*isSmall=*/false, takesFive);
+  split.finish();
   return status;
 }

@@ -172,6 +172,18 @@ void MainLoop::store(Value tile, Heads heads) {
   b.when(b.negate(whole), {}, [&] { return write(own); });
 }
 
+tile::StoreOp MainLoop::storePartial(Value tile, Value view, Value head) {
+  Address address =
+      locate(grid.rows, workTile.block).append(workTile.outputColumn, 1);
+  address.coordinates[HeadAxis] = head;
+  // An i32 is tested against a narrowed extent, which would hold a register
+  // throughout a persistent kernel.
+  for (Value &coordinate : address.coordinates)
+    coordinate = b.convert(coordinate, b.getI64Type());
+  return tile::StoreOp::create(b, tile, view, address.coordinates,
+                               address.along, ownRows());
+}
+
 TileRows MainLoop::locateRows() {
   // A neighbour has no axis for a length of 1, so its views cannot bound that.
   bool needsMask = problem.sequences.overruns(Query) || grid.packsGqa ||

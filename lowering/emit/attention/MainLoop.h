@@ -47,6 +47,9 @@ public:
   mlir::Value accumulate(mlir::Value sum, mlir::Value lhs, mlir::Value rhs);
   /// Epilogue: rounds and stores the work tile's part of a result.
   void store(mlir::Value tile, Heads heads);
+  /// Stores it unrounded, at any head.
+  tile::StoreOp storePartial(mlir::Value tile, mlir::Value view,
+                             mlir::Value head);
   /// Runs the neighbours that the problem has, on the work tile's queries.
   Operand emitPrologue();
   void emitEpilogue(mlir::Value output, mlir::Value logSumExp);

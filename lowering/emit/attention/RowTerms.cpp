@@ -2,6 +2,8 @@
 
 #include "lowering/KernelPass.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace tilefuse;
 
@@ -143,20 +145,17 @@ Value RowTerms::loadStatistic(const Runs &runs, Statistic statistic) {
 
 Value RowTerms::hasBase(const Runs &runs) {
   Run queries = runs[Query];
-  SmallVector<int64_t> offsets;
-  for (int64_t offset = 0; offset < queries.size; offset += groupSize)
-    offsets.push_back(offset);
-  if (queries.size % groupSize != 0)
-    offsets.push_back(queries.size - 1);
-  Value any = b.boolean(false);
-  for (int64_t offset : offsets) {
-    Value group = b.apply<arith::DivUIOp>(b.add(queries.first, b.i32(offset)),
-                                          b.i32(groupSize));
-    any = b.either(any, tile::LoadOp::create(
-                            b, b.getI1Type(), flags,
-                            Values{runs[Batch].first, runs[Head].first, group},
-                            ArrayRef<int64_t>{-1, -1, -1}, Value()));
-  }
+  // From the start of the block's first group, at the most.
+  int64_t reach = queries.size + groupSize - std::gcd(queries.size, groupSize);
+  // Constant steps from the first group share one address.
+  Value first = b.apply<arith::DivUIOp>(queries.first, b.i32(groupSize)),
+        any = b.boolean(false);
+  for (int64_t step = 0; step * groupSize < reach; ++step)
+    any = b.either(
+        any, tile::LoadOp::create(b, b.getI1Type(), flags,
+                                  Values{runs[Batch].first, runs[Head].first,
+                                         b.add(first, b.i32(step))},
+                                  ArrayRef<int64_t>{-1, -1, -1}, Value()));
   return any;
 }
 

@@ -8,12 +8,31 @@
 
 namespace tilefuse {
 
-/// Larger sizes never make this false, so the workspace grows with them.
-mlir::Value repaysFiveMatmuls(TileBuilder &b, const AttentionProblem &problem);
+/// How work tiles of keys divide each GQA group; see GqaSplit.h.
+struct GroupSplits {
+  /// All but the last have equally many heads, and none is empty.
+  mlir::Value count;
+  /// If not null, bounds the keys of all heads and splits, given several
+  /// splits.
+  mlir::Value mostKeys;
+};
 
-/// The estimated cycles of a main loop whose rows run along `rows`.
+/// Splits so that the work tiles of these loops over keys fill the chip.
+GroupSplits splitForSevenMatmuls(TileBuilder &b,
+                                 const AttentionProblem &problem,
+                                 const MainLoopTiles &tiles);
+/// Gives 1, or 2 so that dQ's sums stay in the L2 cache.
+mlir::Value splitForFiveMatmuls(TileBuilder &b, const AttentionProblem &problem,
+                                tile::Schedule::Field wish);
+
+mlir::Value repaysFiveMatmuls(TileBuilder &b, const AttentionProblem &problem,
+                              tile::Schedule::Field splitK);
+
+/// The estimated cycles of a main loop whose rows run along `rows`. Each
+/// head has `splits` work tiles for a block, or one if that is null.
 mlir::Value estimateLoop(TileBuilder &b, const AttentionProblem &problem,
-                         Position rows, const MainLoopTiles &tiles);
+                         Position rows, const MainLoopTiles &tiles,
+                         mlir::Value splits = {});
 
 /// The kernels that `append` adds to the plan get work tiles only if `runs`.
 /// That may be null, for always.

@@ -39,6 +39,7 @@ struct GradientLoop {
   /// A view for dQ, if a loop over keys gives that too; else null.
   mlir::Value queries;
 
+  bool givesKeyGradients() const { return rows == Key && (own || values); }
   bool needsScoreGradient() const { return own || captures != Ignore; }
 };
 

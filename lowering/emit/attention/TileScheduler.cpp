@@ -50,12 +50,17 @@ BlockScheduler::BlockScheduler(TileBuilder &builder,
                                const MainLoopTiles &tiles, Position rows,
                                int64_t dimension, StringRef name,
                                int64_t fewestRows, OffsetCheck *offsets,
-                               Value tickets)
+                               Value tickets, Value groupSplits)
     : TileScheduler(builder, problem, tiles, rows, dimension),
       fewestRows(fewestRows), offsets(offsets), tickets(tickets),
+      groupSplits(groupSplits), groupShare(group),
       ownHeads(rows == Query ? grid.heads : keyHeads),
       dies(tile::Chip::of(problem.op).dies) {
   const Sequences &sequences = problem.sequences;
+  if (groupSplits) {
+    ownHeads = b.mul(keyHeads, groupSplits);
+    groupShare = b.ceilDiv(group, groupSplits);
+  }
   // The slots of all packed sequences count as the blocks of one.
   bool packed = sequences.isPacked(rows);
   allHeads = packed ? ownHeads : b.mul(sequences.count(b), ownHeads);
@@ -129,7 +134,7 @@ void BlockScheduler::divideIntoL2Groups() {
           problem.key.dimension() * tile::storageBytes(problem.scoreType);
     bool ownsQueries = grid.rows == Query;
     Value tokens =
-        ownsQueries ? grid.keyLength : b.mul(grid.queryLength, group);
+        ownsQueries ? grid.keyLength : b.mul(grid.queryLength, groupShare);
     l2GroupHeads = b.min(b.apply<arith::DivSIOp>(b.i64(cacheBytes / tokenBytes),
                                                  b.max(tokens, one)),
                          b.apply<arith::DivSIOp>(tile::ProcessorsOp::create(b),
@@ -166,6 +171,9 @@ void BlockScheduler::divideIntoL2Groups() {
       b.atMost(b.mul(allHeads, b.i64(2)), b.mul(l2GroupHeads, b.i64(3)));
   Value isShort = b.atMost(b.mul(b.mul(allHeads, blocks), b.i64(dies)),
                            b.mul(tile::ProcessorsOp::create(b), b.i64(4)));
+  // In one group, splits would not keep dQ's sums in the cache.
+  if (isOrdered() && groupSplits)
+    isShort = b.both(isShort, b.equal(groupSplits, one));
   if (!hasEqualTiles)
     l2Groups = b.select(isSmall, one, b.select(isShort, one, l2Groups));
   l2GroupHeads = b.ceilDiv(allHeads, l2Groups);
@@ -231,6 +239,8 @@ WorkTile BlockScheduler::locate(Value tileIndex) {
   work.keyHead = block.head;
   if (grid.rows == Query)
     work.keyHead = divide(block.head, work.headsPerKeyHead).first;
+  else if (groupSplits)
+    findShareOfGroup(work);
   else
     block.head = b.mul(work.keyHead, work.headsPerKeyHead);
   work.outputColumn = b.mul(b.convert(part, i32), b.i32(partColumns));
@@ -238,6 +248,17 @@ WorkTile BlockScheduler::locate(Value tileIndex) {
   if (exists)
     work.exists = work.exists ? b.both(work.exists, exists) : exists;
   return work;
+}
+
+void BlockScheduler::findShareOfGroup(WorkTile &work) {
+  Type i32 = b.getI32Type();
+  work.group = work.headsPerKeyHead;
+  work.groupShare = b.convert(groupShare, i32);
+  auto [keyHead, split] = divide(work.block.head, b.convert(groupSplits, i32));
+  Value before = b.mul(split, work.groupShare);
+  work.keyHead = keyHead;
+  work.block.head = b.add(b.mul(keyHead, work.group), before);
+  work.headsPerKeyHead = b.min(work.groupShare, b.sub(work.group, before));
 }
 
 void BlockScheduler::findSequence(WorkTile &work) {

@@ -17,7 +17,10 @@ struct WorkTile {
   /// If its rows are keys, or pack the heads of a GQA group, the head is the
   /// group's first.
   BlockIndex block;
+  /// If work tiles divide a GQA group, these heads are the work tile's share.
   mlir::Value keyHead, headsPerKeyHead;
+  /// In that case, the heads of a whole group, and of each share but the last.
+  mlir::Value group, groupShare;
   /// The first column of the outputs that it computes.
   mlir::Value outputColumn;
   /// Split-K: it visits the blocks `split`, `split + splits` and so on; all if
@@ -71,10 +74,12 @@ public:
   /// Sequences with fewer than `fewestRows` tokens are left to another kernel.
   /// If `offsets` is given and fails, all packed rows count as spare ones.
   /// `tickets`, a counter that starts at zero, may number the work tiles.
+  /// So many work tiles of keys as `groupSplits` says divide each GQA group.
   BlockScheduler(TileBuilder &builder, const AttentionProblem &problem,
                  const MainLoopTiles &tiles, Position rows, int64_t dimension,
                  llvm::StringRef name, int64_t fewestRows = 0,
-                 OffsetCheck *offsets = nullptr, mlir::Value tickets = {});
+                 OffsetCheck *offsets = nullptr, mlir::Value tickets = {},
+                 mlir::Value groupSplits = {});
   WorkTile locate(mlir::Value tileIndex) override;
   bool isOrdered() const override {
     return tickets && tiles.schedule.fiveMatmuls == 1;
@@ -83,11 +88,14 @@ public:
 private:
   void divideAmongDies();
   void divideIntoL2Groups();
+  void findShareOfGroup(WorkTile &work);
   void findSequence(WorkTile &work);
 
   int64_t fewestRows;
   OffsetCheck *offsets;
-  mlir::Value tickets;
+  mlir::Value tickets, groupSplits;
+  /// In the plan: the most heads of a group that a work tile of keys visits.
+  mlir::Value groupShare;
   std::optional<SortedBlocks> sorted;
   /// In the plan: the heads that own rows, in one batch entry and in all.
   mlir::Value ownHeads, allHeads, blocks, l2GroupHeads, l2Groups;

@@ -44,15 +44,16 @@
 
 // With no schedule, the sizes decide: here, if they are known and any chip would agree, and else at launch.
 // DEFINE: %{kernels} = sed 's/attributes.*{$/{/' | %{compile} --emit tile | grep 'tile.kernel' | FileCheck %s --check-prefixes
-// RUN: sed 's/DIMENSION/128/' %s | %{kernels} ANY,SMALL,SEVEN,FIVE
+// RUN: sed 's/DIMENSION/128/' %s | %{kernels} ANY,SMALL,SEVEN,FIVE,ZEROS,MERGE
 // RUN: sed 's/?x?x?xDIMENSION/8x32x2048x128/' %s | %{kernels} ANY,FIVE
 // RUN: sed 's/?x?x?xDIMENSION/8x32x1024x128/' %s | %{kernels} ANY,SEVEN
-// RUN: sed 's/?x?x?xDIMENSION/?x?x128x128/' %s | %{kernels} ANY,SEVEN
+// RUN: sed 's/?x?x?xDIMENSION/?x?x128x128/' %s | %{kernels} ANY,SEVEN,MERGE
 // RUN: sed 's/?x?x?xDIMENSION/1x8x2048x128/' %s | %{kernels} ANY,SEVEN,FIVE
-// RUN: sed 's/DIMENSION/96/' %s | %{kernels} ANY,SMALL,SEVEN,FIVE
+// RUN: sed 's/DIMENSION/96/' %s | %{kernels} ANY,SMALL,SEVEN,FIVE,ZEROS,MERGE
 // RUN: sed 's/?x?x?xDIMENSION/8x32x512x96/' %s | %{kernels} ANY,SEVEN
 // RUN: sed 's/?x?x?xDIMENSION/8x32x4096x80/' %s | %{kernels} ANY,SEVEN
 // ANY: _terms"
+// ZEROS-NEXT: _zeros"
 // SMALL-NEXT: _small_keys"
 // SMALL-NEXT: _small_queries"
 // SEVEN-NEXT: _keys"
@@ -60,6 +61,7 @@
 // FIVE-NEXT: _clear"
 // FIVE-NEXT: _all"
 // FIVE-NEXT: _round"
+// MERGE-NEXT: _merge"
 // ANY-NOT: tile.kernel
 
 !heads = tensor<?x?x?xDIMENSIONxbf16>

@@ -3,8 +3,9 @@
 // RUN:   | FileCheck %s --implicit-check-not=fuse.concat
 // RUN: tilefuse run %s --grad --check --shape qkv=2x70x512
 
-// The terms of each row, two main loops for seven matmuls, their twins, and three kernels for five.
-// CHECK: packed_backward for sm_90a: 8 kernels
+// The terms of each row, two main loops for seven matmuls, their twins, three kernels for five, and
+// the merge of split groups.
+// CHECK: packed_backward for sm_90a: 9 kernels
 !all = tensor<2x8x?x64xf16>
 !queries = tensor<2x4x?x64xf16>
 !keys = tensor<2x2x?x64xf16>

@@ -112,7 +112,7 @@ SmallVector<bool> listTileSizes(Operation *op, const MainLoopTraits &traits,
   if (overrides.smallTiles)
     return {overrides.smallTiles == 1};
   // Given tiles that do not say that they are small would not fit.
-  if (traits.isRagged || setsTiles(overrides))
+  if (traits.isRagged || setsTiles(overrides) || loadsLimitSmallTiles(traits))
     return {false};
   return {false, true};
 }

@@ -53,6 +53,36 @@ static int64_t countRowBytes(ArrayRef<int64_t> dimensions, Type element) {
   return bytes;
 }
 
+/// The L2 cache's units, in bytes.
+static constexpr int64_t line = 128, sector = 32;
+
+/// The bytes of whole panels that TMA loads in the time of one row of each
+/// matrix. Rows that straddle cache lines are slower, and much slower if they
+/// end within a sector.
+static int64_t weighRowLoads(ArrayRef<int64_t> dimensions, Type element) {
+  constexpr int64_t partialSector = 140;
+  int64_t total = 0;
+  for (int64_t dimension : dimensions) {
+    int64_t bytes = dimension * tile::storageBytes(element);
+    int64_t panels = countRowBytes(dimension, element);
+    total += panels + (bytes % line ? panels / 5 : 0) +
+             (bytes % sector ? partialSector : 0);
+  }
+  return total;
+}
+
+bool tilefuse::loadsLimitSmallTiles(const MainLoopTraits &traits) {
+  constexpr int64_t smallRows = 64;
+  if (ShapedType::isStatic(traits.length) && traits.length <= smallRows)
+    return false;
+  return llvm::any_of(traits.streams, [&](int64_t dimension) {
+    int64_t bytes = dimension * tile::storageBytes(traits.element);
+    // The backward pass has more matmuls for each load.
+    return bytes % sector != 0 ||
+           (!traits.isBackward() && bytes > line && bytes % line != 0);
+  });
+}
+
 static int64_t countBlockCycles(const MainLoopTiles &tiles, const Chip &chip,
                                 const MainLoopTraits &traits) {
   const tile::MmaInstruction &mma = *chip.warpgroupMma;
@@ -72,7 +102,7 @@ static int64_t countBlockCycles(const MainLoopTiles &tiles, const Chip &chip,
   int64_t chain = (matmuls + latency.countCycles(tiles.columns)) /
                   tiles.schedule.resident.value_or(1);
   int64_t loads = tiles.columns *
-                  countRowBytes(traits.streams, traits.element) /
+                  weighRowLoads(traits.streams, traits.element) /
                   chip.cacheBytesPerCycle;
   // A soft maximum, since times that are close do not overlap in full.
   double sum = 0;

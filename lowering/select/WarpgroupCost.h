@@ -30,6 +30,10 @@ int64_t estimateSample(const MainLoopTiles &tiles, const tile::Chip &chip,
 double rateOnSamples(const MainLoopTiles &tiles, const tile::Chip &chip,
                      const MainLoopTraits &traits);
 
+/// Small tiles share no load between warpgroups. Whether slow rows then cost
+/// more than they save, at all but the shortest lengths.
+bool loadsLimitSmallTiles(const MainLoopTraits &traits);
+
 } // namespace tilefuse
 
 #endif

@@ -242,7 +242,8 @@ private:
         output > widestCrowdedOutput)
       return false;
     // Here the twin has small tiles, and neither would suit middle lengths.
-    if (ShapedType::isDynamic(traits.length) && depth > 96 && depth <= 128)
+    if (ShapedType::isDynamic(traits.length) && depth > 96 && depth <= 128 &&
+        !loadsLimitSmallTiles(traits))
       return false;
     int64_t neighbours =
         traits.countNeighbourRegisters(mma.rows / mma.warps, chip);

@@ -20,6 +20,10 @@
 
 // Wide heads have no small tiles, but their twin pads less too.
 // RUN: sed 's/SIZES/?x160/; s/WINDOW/100000/' %s | %{select} WIDE
+// Nor have heads whose rows TMA loads slowly.
+// RUN: sed 's/SIZES/?x72/; s/WINDOW/100000/' %s | %{select} WIDE
+// RUN: sed 's/SIZES/?x40/; s/WINDOW/100000/' %s | %{select} WIDE
+// RUN: sed 's/SIZES/?x80/; s/WINDOW/100000/' %s | %{select} WIDE
 // WIDE: kernel f_k0{{$}}
 // WIDE: rows = 192
 // WIDE: kernel f_k0_small

@@ -34,6 +34,7 @@ ArrayRef<Schedule::FieldInfo> Schedule::fields() {
       {"prefetch", &Schedule::prefetch, 0, 4},
       {"five_matmuls", &Schedule::fiveMatmuls, 0, 1},
       {"small_tiles", &Schedule::smallTiles, 0, 1},
+      {"decoding", &Schedule::decoding, 0, 1},
       {"fp8_matmuls", &Schedule::fp8Matmuls, 0, 2},
       {"bf16x6", &Schedule::bf16x6, 0, 1},
   };

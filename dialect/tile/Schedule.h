@@ -83,6 +83,9 @@ struct Schedule {
   /// Attention's workgroups have one warpgroup, and several share a
   /// multiprocessor, which suits short sequences.
   Field smallTiles;
+  /// Attention over dense tensors takes the decoding kernel, with its split-K,
+  /// however many queries it has. If unset, known sizes decide.
+  Field decoding;
   /// With fp8 queries, the most matmuls that run in fp8: with 1 that for the
   /// scores, and with 2 that for the output too.
   Field fp8Matmuls;

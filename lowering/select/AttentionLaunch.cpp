@@ -85,6 +85,33 @@ static int64_t guessDecodedRows(const AttentionProblem &problem) {
   return rows;
 }
 
+/// Whether dense sequences take the decoding kernel: for one query, or for work
+/// tiles so few and so long that split-K pays. It gives no statistics.
+static bool decodesDense(fuse::AttentionOp op,
+                         const AttentionProblem &problem) {
+  if (problem.sequences.isRagged() || problem.view(op.getStatistics()))
+    return false;
+  ArrayRef<int64_t> queries = problem.query.type().getShape();
+  if (queries[LengthAxis] == 1)
+    return true;
+  if (problem.hasFloat8Scores())
+    return false;
+  tile::Schedule own = tile::scheduleOverrides(op);
+  if (own.decoding || setsTiles(own))
+    return own.decoding == 1;
+  if (tile::Chip::of(op).isCpu() || !problem.approximate || op.getBlockSize() ||
+      findWindow(problem.mask) || ShapedType::isDynamicShape(queries))
+    return false;
+  // The merge takes as long for a query as a work tile does for a key or so.
+  // tilefuse/ops/direct_attention.py applies these limits to a call's sizes.
+  constexpr int64_t tileRows = 64, mostWorkTiles = 64, fewestKeys = 1024;
+  int64_t heads = queries[BatchAxis] * queries[HeadAxis];
+  return problem.key.type().getShape()[LengthAxis] >=
+             std::max(fewestKeys, heads * queries[LengthAxis]) &&
+         heads * llvm::divideCeilSigned(queries[LengthAxis], tileRows) <=
+             mostWorkTiles;
+}
+
 static void record(NamedAttrList &loops, StringRef loop,
                    const MainLoopTiles &tiles, MLIRContext *context) {
   loops.append(loop, tile::MainLoopAttr::get(
@@ -152,13 +179,12 @@ static LogicalResult selectForward(fuse::AttentionOp op,
   };
 
   int64_t queries = problem.query.type().getShape()[LengthAxis];
-  bool isStep = queries == 1 && !problem.sequences.isRagged() &&
-                !problem.view(op.getStatistics());
   // With a cache, each sequence goes to the kernel that suits its own queries.
-  bool mayDiffer =
-      ShapedType::isDynamic(queries) || problem.sequences.isPacked(Query);
-  bool decodes = (problem.sequences.isCached() || isStep) &&
-                 (mayDiffer || queries <= mostDecodedTokens);
+  bool isCached = problem.sequences.isCached();
+  bool mayDiffer = isCached && (ShapedType::isDynamic(queries) ||
+                                problem.sequences.isPacked(Query));
+  bool decodes = isCached ? mayDiffer || queries <= mostDecodedTokens
+                          : decodesDense(op, problem);
   if (decodes) {
     MainLoopTraits few = traits;
     few.fewRows = guessDecodedRows(problem);

@@ -61,7 +61,7 @@ MainLoopTiles startTiles(Operation *op, const MainLoopTraits &traits,
   schedule.dependentLaunch = std::nullopt;
   if (!traits.isBf16x6)
     schedule.bf16x6 = std::nullopt;
-  schedule.smallTiles = std::nullopt;
+  schedule.smallTiles = schedule.decoding = std::nullopt;
   if (!chip.hasTma || !chip.mmaFor(traits.element) || traits.gathers ||
       schedule.synchronous == 1 || schedule.fillsOwnBuffers() || traits.fewRows)
     schedule.workQueue = std::nullopt;

@@ -18,6 +18,6 @@ tile::Schedule tilefuse::getOverrides(Operation *op, StringRef kernel) {
 bool tilefuse::setsTiles(tile::Schedule schedule) {
   schedule.prologue = schedule.epilogue = schedule.fiveMatmuls =
       schedule.smallTiles = schedule.fp8Matmuls = schedule.bf16x6 =
-          schedule.splitK = std::nullopt;
+          schedule.splitK = schedule.decoding = std::nullopt;
   return schedule != tile::Schedule();
 }

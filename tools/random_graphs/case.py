@@ -64,6 +64,7 @@ ATTENTION_SCHEDULES = {
     "register_operands": [0, 1, 2],
     "l2_share": [0, 1, 64],
     "dependent_launch": [0],
+    "decoding": [1],
     **{
         switch: [0, 1]
         for switch in ("overlap", "ping_pong", "persistent", "tma_store", "synchronous")

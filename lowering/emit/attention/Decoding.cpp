@@ -16,8 +16,16 @@ constexpr int64_t partialRowsForProcessor = 256;
 /// The partial results that the merge loads at once. Each round costs a
 /// microsecond. Wide rows come with many heads, and so with fewer splits.
 constexpr int64_t mergedAtOnce = 48, wideMergedAtOnce = 16, wideColumns = 256;
+/// Dense sequences may have hundreds of queries, and then few splits.
+constexpr int64_t denseMergedAtOnce = 8;
 
 enum Term : uint8_t { LevelTerm, SumTerm, TermCount };
+
+static bool mayHaveManyQueries(const AttentionProblem &problem) {
+  int64_t queries = problem.query.type().getShape()[LengthAxis];
+  return !problem.sequences.isCached() &&
+         (ShapedType::isDynamic(queries) || queries > mostDecodedTokens);
+}
 
 SplitKScheduler::SplitKScheduler(TileBuilder &builder,
                                  const AttentionProblem &problem,
@@ -26,7 +34,9 @@ SplitKScheduler::SplitKScheduler(TileBuilder &builder,
     : TileScheduler(builder, problem, tiles, Query, problem.value.dimension()),
       deterministic(deterministic), offsets(offsets),
       sequences(problem.sequences.count(b)),
-      tokens(b.min(grid.queryLength, b.i64(mostDecodedTokens))),
+      tokens(problem.sequences.isCached()
+                 ? b.min(grid.queryLength, b.i64(mostDecodedTokens))
+                 : grid.queryLength),
       rowBlocks(b.ceilDiv(b.mul(tokens, group), b.i64(tiles.rows))) {
   grid.isRagged = grid.packsGqa = true;
   allTokens = b.mul(sequences, tokens);
@@ -76,6 +86,9 @@ Value SplitKScheduler::chooseSplits() {
   Value busy =
       widens ? held
              : b.mul(processors, b.i64(std::max<int64_t>(resident / 2, 1)));
+  // Many rows share each load, so the tensor cores set the pace.
+  if (mayHaveManyQueries(problem))
+    busy = b.select(b.less(one, blocks), held, busy);
   if (problem.sequences.isPaged())
     busy = b.select(b.atMost(b.mul(whole, b.i64(2)), busy), held, busy);
   Value wanted = b.select(b.atMost(whole, held), busy, b.mul(held, b.i64(4)));
@@ -133,6 +146,8 @@ Value SplitKScheduler::splitsOf(const Sequence &sequence) {
 
 Value SplitKScheduler::decodes(const Sequence &sequence, Value query) {
   Value count = sequence.queries.tokens;
+  if (!problem.sequences.isCached())
+    return b.less(query, count);
   return b.both(b.less(query, count),
                 b.atMost(count, b.i32(mostDecodedTokens)));
 }
@@ -195,7 +210,9 @@ OnlineSoftmax::Partial SplitKScheduler::merge(const Values &row, Value count,
   Value zero = b.real(0, type), nothing = b.real(-INFINITY, type);
   Values start = {b.spread(zero, {1, columns}), b.spread(nothing, {1, 1}),
                   b.spread(zero, {1, 1})};
-  int64_t atOnce = columns < wideColumns ? mergedAtOnce : wideMergedAtOnce;
+  int64_t atOnce = mayHaveManyQueries(problem) ? denseMergedAtOnce
+                   : columns < wideColumns     ? mergedAtOnce
+                                               : wideMergedAtOnce;
   Value begin = b.i32(0);
   auto loop = scf::ForOp::create(b, begin, count, b.i32(atOnce), start);
   OpBuilder::InsertionGuard guard(b);
@@ -220,7 +237,7 @@ OnlineSoftmax::Partial SplitKScheduler::merge(const Values &row, Value count,
   return {loop.getResult(0), loop.getResult(1), loop.getResult(2)};
 }
 
-/// Few rows have partial results, so each is spread over several work tiles and
+/// If few rows have partial results, each is spread over several work tiles and
 /// warps.
 void SplitKScheduler::appendMerge(Value output, Value logSumExp,
                                   StringRef name) {
@@ -228,11 +245,12 @@ void SplitKScheduler::appendMerge(Value output, Value logSumExp,
   const Neighbours &neighbours = problem.neighbours;
   int64_t dimension =
       output || neighbours.hasEpilogue() ? problem.value.dimension() : 1;
+  int64_t widest = mayHaveManyQueries(problem) ? 128 : 32;
   int64_t columns =
       neighbours.hasEpilogue() ? dimension
       : dimension > wideColumns
           ? wideColumns
-          : std::clamp<int64_t>(llvm::PowerOf2Ceil(dimension), 16, 32);
+          : std::clamp<int64_t>(llvm::PowerOf2Ceil(dimension), 16, widest);
   tile::Schedule schedule;
   if (!chip.isCpu())
     schedule = {.vector =

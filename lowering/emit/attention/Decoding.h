@@ -17,7 +17,7 @@
 
 namespace tilefuse {
 
-/// Sequences with more new queries than this take the ordinary kernel.
+/// Cached sequences with more new queries than this take the ordinary kernel.
 constexpr int64_t mostDecodedTokens = 16;
 
 class SplitKScheduler : public TileScheduler {

@@ -257,7 +257,11 @@ class Graph(Block):
         return results
 
     def finish(
-        self, name: str, results: Sequence[Value], updates: Mapping[Value, Value] | None = None
+        self,
+        name: str,
+        results: Sequence[Value],
+        updates: Mapping[Value, Value] | None = None,
+        schedule: str = "",
     ) -> str:
         """`updates` gives new contents to arguments. They follow the other results."""
         updates = updates or {}
@@ -267,7 +271,9 @@ class Graph(Block):
         results = [*results, *updates.values()]
         lines = *self.lines, f"return {_names(results)} : {_types(results)}"
         body = "".join(f"  {line}\n" for line in lines)
-        own = f"func.func @{_identifier(name)}({arguments})\n    -> ({declared}) {{\n{body}}}\n"
+        attributes = schedule and f" attributes {{tile.schedule = #tile.schedule<{schedule}>}}"
+        signature = f"@{_identifier(name)}({arguments})\n    -> ({declared}){attributes}"
+        own = f"func.func {signature} {{\n{body}}}\n"
         return "\n".join(
             [*(_native.print_callee(*x, new) for x, new in self._callees.items()), own]
         )

@@ -37,6 +37,7 @@ class _Options(NamedTuple):
     is_scaled: bool
     drops: bool
     with_lse: bool
+    splits_keys: bool
 
 
 class _Known(NamedTuple):
@@ -91,7 +92,19 @@ def _build(options: _Options, tapes: Sequence[Tape], constants: dict[int, Any]) 
         clauses["dropout"] = graph.argument("dropout", wide)
         clauses["seed"] = graph.argument("seed", torch.int64, ())
     output, *lse = graph.attention(*heads, **clauses)
-    return graph.finish(options.name, [swapped(output), *lse])
+    schedule = "decoding = 1" * options.splits_keys
+    return graph.finish(options.name, [swapped(output), *lse], schedule=schedule)
+
+
+def _repays_split_k(query: Tensor, key: Tensor) -> bool:
+    """The compiler's `decodesDense`, for a graph whose sizes are open."""
+    batch, heads, length, _ = query.shape
+    return (
+        key.shape[2] >= max(1024, batch * heads * length)
+        and batch * heads * -(-length // 64) <= 64
+        and query.is_cuda
+        and query.itemsize == 2
+    )
 
 
 def _is_plain(tensor: Tensor, device: torch.device) -> bool:
@@ -166,10 +179,11 @@ def try_attention(
     """The output, with the log-sum-exp if it is asked for, or None. `name` is for messages."""
     if not (is_eager() and _is_usual(*heads, enable_gqa)):
         return None
-    query, _, value = heads
+    query, key, value = heads
     is_swapped, device = is_token_major(query), query.device
     flags = is_swapped, is_causal, scale is not None, dropout is not None, with_lse
-    options = _Options(name, query.dtype, query.shape[3], value.shape[3], *flags)
+    splits_keys = not is_causal and _repays_split_k(query, key)
+    options = _Options(name, query.dtype, query.shape[3], value.shape[3], *flags, splits_keys)
     tapes = [function.record() for function in functions]
     leaves = [leaf for tape in tapes for leaf in tape.leaves]
     function, constants = _find(options, tapes, leaves, device)

@@ -3,10 +3,31 @@
 
 #include "lowering/KernelPass.h"
 
+#include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 using namespace tilefuse;
+
+/// The launcher has only signed arithmetic in 64 bits, and refuses an overflow,
+/// which a large constant such as a hash's would cause.
+static bool suitsLauncher(Operation *op) {
+  if (op->getNumResults() != 1)
+    return false;
+  Type type = op->getResult(0).getType();
+  if (auto comparison = dyn_cast<arith::CmpIOp>(op))
+    return comparison.getLhs().getType().isInteger(64) &&
+           comparison.getPredicate() < arith::CmpIPredicate::ult;
+  if (type.isInteger(1))
+    return isa<arith::ConstantOp, arith::SelectOp, arith::AndIOp, arith::OrIOp,
+               arith::XOrIOp>(op);
+  if (std::optional<int64_t> constant = getConstantIntValue(op->getResult(0)))
+    return type.isInteger(64) && llvm::isInt<33>(*constant);
+  return type.isInteger(64) &&
+         isa<arith::AddIOp, arith::SubIOp, arith::MulIOp, arith::DivSIOp,
+             arith::CeilDivSIOp, arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp,
+             arith::SelectOp>(op);
+}
 
 namespace {
 class Closer {
@@ -39,13 +60,8 @@ private:
     Operation *op = value.getDefiningOp();
     bool size =
         isa_and_nonnull<tile::ExtentOp, tile::StrideOp, tile::ProcessorsOp>(op);
-    if (isa_and_nonnull<arith::ConstantOp, arith::AddIOp, arith::SubIOp,
-                        arith::MulIOp, arith::DivSIOp, arith::CeilDivSIOp,
-                        arith::RemSIOp, arith::MinSIOp, arith::MaxSIOp,
-                        arith::SelectOp, arith::CmpIOp, arith::AndIOp,
-                        arith::OrIOp, arith::XOrIOp>(op))
-      size = (value.getType().isInteger(64) || value.getType().isInteger(1)) &&
-             llvm::all_of(op->getOperands(),
+    if (op && suitsLauncher(op))
+      size = llvm::all_of(op->getOperands(),
                           [&](Value operand) { return isSize(operand); });
     return sizes[value] = size;
   }

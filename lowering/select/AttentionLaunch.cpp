@@ -99,8 +99,10 @@ static bool decodesDense(fuse::AttentionOp op,
   tile::Schedule own = tile::scheduleOverrides(op);
   if (own.decoding || setsTiles(own))
     return own.decoding == 1;
-  if (tile::Chip::of(op).isCpu() || !problem.approximate || op.getBlockSize() ||
-      findWindow(problem.mask) || ShapedType::isDynamicShape(queries))
+  // The deterministic clause gives a sequence the same bits in any batch.
+  if (op.getDeterministic() || tile::Chip::of(op).isCpu() ||
+      !problem.approximate || op.getBlockSize() || findWindow(problem.mask) ||
+      ShapedType::isDynamicShape(queries))
     return false;
   // The merge takes as long for a query as a work tile does for a key or so.
   // tilefuse/ops/direct_attention.py applies these limits to a call's sizes.
@@ -164,6 +166,11 @@ static LogicalResult selectForward(fuse::AttentionOp op,
     traits.furtherStores =
         std::ssize(epilogue->op.getOuts()) - !problem.view(op.getOutput());
   }
+  // With this clause, the size of the batch must not choose the tiles.
+  if (op.getDeterministic()) {
+    traits.heads = ShapedType::kDynamic;
+    traits.samples = listSamples(traits, longLengths);
+  }
   traits.depths = {problem.key.dimension()};
   traits.outputs = {problem.value.dimension()};
   traits.hasFloat8Scores = problem.hasFloat8Scores();
@@ -194,7 +201,9 @@ static LogicalResult selectForward(fuse::AttentionOp op,
   }
   if (decodes && !mayDiffer)
     return success();
-  SmallVector<MainLoopTraits, 0> twins = makeTwins(op, traits);
+  SmallVector<MainLoopTraits, 0> twins;
+  if (!op.getDeterministic())
+    twins = makeTwins(op, traits);
   if (failed(add(forwardLoop, traits)))
     return failure();
   return twins.empty() ? success() : add(getSmallTwin(forwardLoop), twins[0]);

@@ -33,7 +33,7 @@ def loops(chip, tmp_path_factory):
         done = subprocess.run([*command, "--report", *flags], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         for name, code in disassemble(path).items():
-            if name.endswith("_terms"):
+            if name.endswith(("_terms", "_merge")):
                 continue
             report = (done.stdout + done.stderr).split(f"kernel {name}\n")[1]
             rows, columns, warps = (

@@ -40,6 +40,29 @@ func.func @so_do_choices_between_sizes(%y: !integers) {
   return
 }
 
+// CHECK-LABEL: func @what_is_unsigned_or_wraps_moves_in
+// CHECK: tile.kernel
+// CHECK-DAG: arith.muli
+// CHECK-DAG: arith.cmpi ult
+// CHECK-DAG: arith.addi {{.*}} : i1
+func.func @what_is_unsigned_or_wraps_moves_in(%y: !integers) {
+  %n = tile.extent %y, 0 : !integers
+  %minus = arith.constant -4 : i64
+  %large = arith.constant 6364136223846793005 : i64
+  %hash = arith.muli %n, %large : i64
+  %below = arith.cmpi ult, %n, %minus : i64
+  %first = arith.select %below, %n, %minus : i64
+  %above = arith.cmpi sgt, %n, %minus : i64
+  %never = arith.addi %above, %above : i1
+  %second = arith.select %never, %n, %minus : i64
+  tile.kernel "k" work_tiles %n schedule #tile.schedule<> {
+  ^bb0(%item: i64):
+    tile.store %hash, %y[%first : i64] along [-1] : i64 -> !integers
+    tile.store %second, %y[%item : i64] along [-1] : i64 -> !integers
+  }
+  return
+}
+
 // CHECK-LABEL: func @arithmetic_on_arguments_moves_in
 // CHECK-NEXT: %[[N:.*]] = tile.extent
 // CHECK-NEXT: tile.kernel

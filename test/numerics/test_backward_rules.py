@@ -77,6 +77,18 @@ def test_wider_heads_have_twins_too(hopper, dim, length, is_small, simulated_ker
     assert hopper == "cuda" or ("_small" in simulated_kernels()) == is_small
 
 
+def test_the_deterministic_clause_has_one_size_of_tiles(hopper):
+    source = """
+        !heads = tensor<?x?x?x64xbf16>
+        func.func @f(%q: !heads, %k: !heads) -> !heads {
+          %out = fuse.attention %q, %k, %k deterministic : !heads, !heads, !heads -> !heads
+          return %out : !heads
+        }"""
+    function = tilefuse.compile(source).f
+    q, k = (normal(40 if hopper == "cpu" else 600, 1, 380, 64, dtype=bf16).to(hopper) for _ in "qk")
+    assert function(q, k)[:1].equal(function(q[:1], k[:1]))
+
+
 @pytest.mark.parametrize("wanted", [0, 2], ids=["queries", "values"])
 def test_one_gradient_has_a_twin_too(hopper, wanted, simulated_kernels):
     case = Attention(batch=1, key_heads=1, queries=50, dim=128, lse=False)

@@ -32,6 +32,8 @@ SHAPES: dict[str, list[Shape]] = {
 AWKWARD_SHAPES: list[tuple[torch.dtype, Shape]] = [
     (torch.bfloat16, ((256, 12, 128, 64), NONE, 1, 64)),
     (torch.bfloat16, ((68, 32, 584, 64), CAUSAL, 8, 64)),
+    (torch.bfloat16, ((1, 12, 4096, 128), CAUSAL, 6, 128)),
+    (torch.bfloat16, ((64, 16, 256, 72), NONE, 1, 72)),
     (torch.float32, ((4, 8, 1024, 64), NONE, 1, 64)),
 ]
 

@@ -4,6 +4,7 @@
 // RUN: sed 's/QUERIES/64/; s/KEYS/1024/' %s | %{select} WHOLE
 // RUN: sed 's/QUERIES/256/; s/KEYS/32768/' %s | %{select} WHOLE
 // RUN: sed 's/QUERIES/?/; s/KEYS/4096/' %s | %{select} WHOLE
+// RUN: sed 's/QUERIES/64/; s/KEYS/4096/; s/%v : /%v deterministic : /' %s | %{select} WHOLE
 // SPLIT: 2 kernels
 // SPLIT: kernel f_k0_decode
 // SPLIT: kernel f_k0_merge

@@ -382,6 +382,22 @@ def test_checkpoint_repeats_its_dropout():
     assert_near(*results)
 
 
+def test_a_reentrant_checkpoint_repeats_dropouts_around_no_grad(device):
+    def function(x):
+        y = F.layer_norm(F.dropout(x, 0.5), WIDTH)
+        with torch.no_grad():
+            largest = y.abs().amax()
+        return F.layer_norm(F.dropout(y + x, 0.5), WIDTH), largest
+
+    def run(x):
+        outputs.append(compiled(x)[0])
+        return outputs[-1]
+
+    outputs, compiled = [], torch.compile(function, backend="tilefuse")
+    checkpoint(run, *draw(device, ROWS), use_reentrant=True).sum().backward()
+    torch.testing.assert_close(*outputs)
+
+
 def test_explain_names_kernels_reasons_and_lines():
     def function(x, weight):
         y = rms(x, weight)

@@ -307,7 +307,7 @@ def test_a_tuned_chunk_keeps_a_rows_bits_whatever_the_batch(tuning_file):
             "columns = 32.*small_tiles",
             "rows = 128",
         ),
-        ("4096x64xbf16", {"small_tiles": 1}, "small_tiles", "rows = 192"),
+        ("4224x64xbf16", {"small_tiles": 1}, "small_tiles", "rows = 192"),
         ("200x64xf32", {"columns": 32, "bf16x6": 1}, "columns = 32.*bf16x6", "rows = 32"),
         ("200x64xf32", {"rows": 32}, "bf16x6", "rows = 32"),
     ],

@@ -97,7 +97,7 @@ def _build(options: _Options, tapes: Sequence[Tape], constants: dict[int, Any]) 
 
 
 def _repays_split_k(query: Tensor, key: Tensor) -> bool:
-    """The compiler's `decodesDense`, for a graph whose sizes are open."""
+    """The limits that the compiler's `decodesDense` puts on sizes, which our graph leaves open."""
     batch, heads, length, _ = query.shape
     return (
         key.shape[2] >= max(1024, batch * heads * length)

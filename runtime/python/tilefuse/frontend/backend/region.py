@@ -191,7 +191,7 @@ class Fuser:
         for position, passing in arguments:
             if passing is Passing.SEED:
                 tensors.append(self._node(torch.randint, SEED_LIMIT, (), device=device))
-                tensors[-1].meta["seed_mode"] = self._mode
+                tensors[-1].meta["is_seed"] = True
             elif position < len(inputs):
                 node, order = inputs[position]
                 tensor = self._permute(self._emit(node), order)

@@ -4,18 +4,18 @@ import torch
 from torch.fx import Graph, Node
 
 from ...graph.seeds import SEED_LIMIT
-from .effects import Mode, example
+from .effects import example
 
 # Inductor copies a saved view that is not aligned to 16 bytes.
 _SPACING = 2
 
 
 def draw_seeds_together(graph: Graph) -> None:
-    """No draw moves across a change of mode, which may set the generator's state."""
-    groups: dict[tuple[torch.device, Mode], list[Node]] = {}
+    """Grad mode must not divide them, since a checkpoint runs its function in both."""
+    groups: dict[torch.device, list[Node]] = {}
     for node in graph.find_nodes(op="call_function", target=torch.randint):
-        if mode := node.meta.get("seed_mode"):
-            groups.setdefault((example(node).device, mode), []).append(node)
+        if node.meta.get("is_seed"):
+            groups.setdefault(example(node).device, []).append(node)
     for first, *later in groups.values():
         if not later:
             continue

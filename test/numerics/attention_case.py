@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from formulas import attention
-from graphs import attention_graph
+from graphs import attention_graph, with_schedule
 from harness import build, check
 from layouts import bf16, contiguous, normal
 from variants import VARIANTS, Variant
@@ -29,6 +29,7 @@ class Attention:
     out_layout: Callable = contiguous
     # False holds the result to a baseline whose scores stay in float32.
     round_scores: bool = True
+    schedule: str = ""
 
     def __post_init__(self):
         if isinstance(self.variant, str):
@@ -40,7 +41,7 @@ class Attention:
     @property
     def source(self):
         has_scale = self.scale is not None
-        return attention_graph(
+        source = attention_graph(
             self.variant,
             self.dtype,
             self.dim,
@@ -49,6 +50,7 @@ class Attention:
             scale=has_scale,
             queries=self.queries if self.static_queries else None,
         )
+        return with_schedule(source, self.schedule) if self.schedule else source
 
     @property
     def function(self):

@@ -9,7 +9,7 @@ import torch
 from attention_case import Attention
 from gradients import check_gradients
 from graphs import with_schedule
-from harness import build, check
+from harness import check
 from layouts import bf16, f16, f32, normal, token_major
 from torch.nn import functional
 from variants import VARIANTS
@@ -24,11 +24,7 @@ class Decoded(Attention):
     key_heads: int = 2
     queries: int = 37
     keys: int = 400
-    fields: str = "decoding = 1, split_k = 3"
-
-    @property
-    def function(self):
-        return build(with_schedule(self.source, self.fields))
+    schedule: str = "decoding = 1, split_k = 3"
 
 
 @pytest.mark.parametrize(
@@ -45,12 +41,12 @@ def test_regions(device, variant):
 )
 def test_sizes_choose_the_splits(device, queries, keys, dtype, dim):
     sizes = {"batch": 1, "heads": 2, "key_heads": 1, "queries": queries, "keys": keys}
-    Decoded("plain", dtype, dim, **sizes, layout=token_major, fields="decoding = 1").check(device)
+    Decoded("plain", dtype, dim, **sizes, layout=token_major, schedule="decoding = 1").check(device)
 
 
 def test_dropout(device):
     def way(device, source, *rest):
-        check(device, with_schedule(source, Decoded.fields), *rest)
+        check(device, with_schedule(source, Decoded.schedule), *rest)
 
     dropout.test_attention(device, way, bf16, 64, causal=False)
 

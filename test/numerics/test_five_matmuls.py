@@ -88,7 +88,8 @@ def test_splits_share_one_sum_of_each_gradient(hopper, monkeypatch):
     workspaces, original = [], Torch.allocate
     monkeypatch.setattr(Torch, "allocate", allocate)
     values = [normal(1, heads, 128, 128, dtype=bf16).to(hopper) for heads in (4, 1, 1, 4)]
-    backpropagate(Split(dim=128, lse=False, splits=4).function, range(3), [0], *values)
+    case = Attention(dim=128, lse=False, schedule="split_k = 4")
+    backpropagate(case.function, range(3), [0], *values)
     # In f32, dQ of four heads, dK and dV; then each row's terms.
     assert 0 < max(workspaces) - 6 * 128 * 128 * 4 < 4 * 128 * 16
 

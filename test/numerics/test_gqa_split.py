@@ -8,8 +8,7 @@ import tilefuse
 import torch
 from attention_case import Attention
 from gradients import backpropagate, check_gradients
-from graphs import label, with_schedule
-from harness import build
+from graphs import label
 from layouts import bf16, f16, f32, f64, misaligned, normal, token_major
 from ragged_case import Ragged
 
@@ -20,16 +19,12 @@ class Split(Attention):
     key_heads: int = 2
     queries: int = 70
     keys: int = 150
-    splits: int = 2
-
-    @property
-    def function(self):
-        return build(with_schedule(self.source, f"split_k = {self.splits}"))
+    schedule: str = "split_k = 2"
 
 
 @pytest.mark.parametrize(("group", "splits"), [(1, 2), (4, 2), (5, 4), (3, 9)])
 def test_shares_of_a_group(device, group, splits):
-    Split(heads=2 * group, splits=splits).check(device, way=check_gradients)
+    Split(heads=2 * group, schedule=f"split_k = {splits}").check(device, way=check_gradients)
 
 
 @pytest.mark.sanitizer

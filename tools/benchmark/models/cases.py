@@ -66,6 +66,7 @@ CASES = {
     "dit": Case("dit", "", 4, 4096, _DIT, _SDPA),
     "phi3": Case("phi3", "CausalLM", 2, 3000, _PHI3, _STOCK_CAUSAL),
     "olmo2": Case("olmo2", "CausalLM", 2, 2048, _decoder(2048, 8192, 16, 16, 128), _STOCK_CAUSAL),
+    "qwen2": Case("qwen2", "CausalLM", 1, 8192, _decoder(1536, 8960, 12, 2, 128), _STOCK_CAUSAL),
     "roberta": Case(
         "roberta", "MaskedLM", 48, 384, {"num_hidden_layers": 2}, _SDPA, is_padded=True
     ),
